@@ -1,0 +1,49 @@
+"""Reinforcement-learning environments as pure JAX functions."""
+
+from typing import TYPE_CHECKING
+
+from jaxrl_envs.batch import Batch, Transition
+from jaxrl_envs.conformance import ConformanceError, check
+from jaxrl_envs.env import Env, Step
+from jaxrl_envs.errors import UsageError, require_extra
+from jaxrl_envs.random import key
+from jaxrl_envs.registry import ENVIRONMENTS, make
+from jaxrl_envs.settings import count, fixed, number
+from jaxrl_envs.spaces import Box, Discrete, Space
+from jaxrl_envs.wrappers import ActionRepeat, ClipRewards, FrameStack, TimeLimit, Wrapper
+
+if TYPE_CHECKING:
+    from jaxrl_envs.gymnasium_view import GymnasiumView
+
+__all__ = [
+    "ENVIRONMENTS",
+    "ActionRepeat",
+    "Batch",
+    "Box",
+    "ClipRewards",
+    "ConformanceError",
+    "Discrete",
+    "Env",
+    "FrameStack",
+    "Space",
+    "Step",
+    "TimeLimit",
+    "Transition",
+    "UsageError",
+    "Wrapper",
+    "check",
+    "count",
+    "fixed",
+    "key",
+    "make",
+    "number",
+    "to_gymnasium",
+]
+
+
+def to_gymnasium(env: Env | str, render_mode: str | None = None) -> "GymnasiumView":
+    """An environment, or the one of that name, as a `gymnasium.Env`."""
+    require_extra("gymnasium", "gymnasium")
+    from jaxrl_envs.gymnasium_view import GymnasiumView
+
+    return GymnasiumView(make(env) if isinstance(env, str) else env, render_mode)

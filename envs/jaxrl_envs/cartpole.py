@@ -1,0 +1,90 @@
+"""The cart-pole of Barto, Sutton and Anderson (1983), as Gymnasium's CartPole-v1 defines it."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_envs import drawing
+from jaxrl_envs.env import Env, Step
+from jaxrl_envs.settings import count, number
+from jaxrl_envs.spaces import Box, Discrete
+
+TRACK_LIMIT = 2.4  # metres either side of the centre
+ANGLE_LIMIT = math.radians(12)
+
+
+class CartPoleState(NamedTuple):
+    position: jax.Array  # [] m
+    velocity: jax.Array  # [] m/s
+    angle: jax.Array  # [] radians clockwise from upright
+    angular_velocity: jax.Array  # [] radians/s
+
+
+class CartPole(Env):
+    """Push a cart left or right to keep a pole upright; every step earns 1."""
+
+    max_steps: int = count(500, "Steps after which an episode is truncated.")
+    gravity: float = number(9.8, "Acceleration of gravity, m/s².", ge=0)
+    cart_mass: float = number(1.0, "Mass of the cart, kg.", gt=0)
+    pole_mass: float = number(0.1, "Mass of the pole, kg.", gt=0)
+    half_length: float = number(0.5, "Half the pole's length, m.", gt=0)
+    force: float = number(10.0, "Strength of a push, N.", ge=0)
+    time_step: float = number(0.02, "Duration of a step, s.", gt=0)
+
+    @property
+    def observation_space(self) -> Box:
+        high = np.array([2 * TRACK_LIMIT, np.inf, 2 * ANGLE_LIMIT, np.inf])
+        return Box(-high, high)
+
+    @property
+    def action_space(self) -> Discrete:
+        return Discrete(2)
+
+    def reset(self, key: jax.Array) -> CartPoleState:
+        return CartPoleState(*jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05))
+
+    def step(self, key: jax.Array, state: CartPoleState, action: jax.Array) -> Step:
+        state = self._push(state, jnp.where(action == 1, self.force, -self.force))
+        fell = (jnp.abs(state.position) > TRACK_LIMIT) | (jnp.abs(state.angle) > ANGLE_LIMIT)
+        return Step(state, reward=1.0, terminated=fell)
+
+    def observe(self, state: CartPoleState) -> jax.Array:
+        return jnp.stack(state).astype(jnp.float32)
+
+    def _push(self, state: CartPoleState, force: jax.Array) -> CartPoleState:
+        """One explicit Euler step of the frictionless equations of motion (Florian 2007)."""
+        sin, cos = jnp.sin(state.angle), jnp.cos(state.angle)
+        total_mass = self.cart_mass + self.pole_mass
+        pole_share = self.pole_mass / total_mass
+        lever = pole_share * self.half_length
+        push = force / total_mass + lever * state.angular_velocity**2 * sin
+        angular_acceleration = (self.gravity * sin - cos * push) / (
+            self.half_length * (4 / 3 - pole_share * cos**2)
+        )
+        acceleration = push - lever * angular_acceleration * cos
+        rates = (state.velocity, acceleration, state.angular_velocity, angular_acceleration)
+        return CartPoleState(*(x + self.time_step * dx for x, dx in zip(state, rates, strict=True)))
+
+    @property
+    def frames_per_second(self) -> float:
+        return 1 / self.time_step
+
+    def render(self, state: CartPoleState) -> np.ndarray:
+        width, height, track, pixels_per_metre = 480, 200, 160, 88
+        canvas = drawing.Canvas(width, height)
+        left, right = (width / 2 + side * TRACK_LIMIT * pixels_per_metre for side in (-1, 1))
+        canvas.line((left, track), (right, track), 2, drawing.FAINT)
+        for end in (left, right):
+            canvas.line((end, track - 10), (end, track + 10), 2, drawing.FAINT)
+        x, hinge = width / 2 + float(state.position) * pixels_per_metre, track - 24
+        length = 2 * self.half_length * pixels_per_metre
+        tip = (x + length * math.sin(state.angle), hinge - length * math.cos(state.angle))
+        canvas.rectangle((x - 26, hinge), (x + 26, track - 6), drawing.BLUE)
+        for wheel in (x - 15, x + 15):
+            canvas.circle((wheel, track - 6), 5, drawing.INK)
+        canvas.line((x, hinge), tip, 6, drawing.ORANGE)
+        canvas.circle((x, hinge), 4, drawing.INK)
+        return canvas.pixels()

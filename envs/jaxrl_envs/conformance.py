@@ -1,0 +1,145 @@
+"""The check that every environment passes, and that users can run on their own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_envs import random
+from jaxrl_envs.env import Env, Step
+from jaxrl_envs.errors import UsageError
+from jaxrl_envs.registry import EnvFactory, make
+from jaxrl_envs.spaces import Box, Discrete
+from jaxrl_envs.wrappers import select, time_limited
+
+_COPIES, _STEPS = 16, 256
+
+
+class ConformanceError(UsageError):
+    """An environment breaks the interface's contract."""
+
+
+def check(env: str | EnvFactory | Env, /, **parameters: Any) -> list[str]:
+    """Raise a `ConformanceError` that names the first fault, or list the checks that passed."""
+    env = time_limited(env) if isinstance(env, Env) else make(env, **parameters)
+    checks: dict[str, Callable[[Env], None]] = {
+        "shapes and types": check_shapes,
+        "purity": _check_purity,
+        "random play": _check_random_play,
+    }
+    if type(env.unwrapped).render is not Env.render:
+        checks["drawing"] = _check_drawing
+    for run in checks.values():
+        run(env)
+    return list(checks)
+
+
+def check_shapes(env: Env) -> None:
+    """The part of the check that needs no compilation, with the parameters traced."""
+    for space in (env.observation_space, env.action_space):
+        _require(isinstance(space, Box | Discrete), env, f"{space!r} is not a Box or a Discrete")
+
+    def one_step(env: Env) -> tuple[Any, ...]:
+        key = random.key(0)
+        state = env.reset(key)
+        step = env.step(key, state, env.action_space.sample(key))
+        _require(isinstance(step, Step), env, "step must return a Step")
+        return state, step.completed(), env.observe(state), env.legal_actions(state)
+
+    try:
+        state, step, observation, legal = jax.eval_shape(one_step, env)
+    except ConformanceError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        raise ConformanceError(f"{_name(env)} cannot be traced by JAX. {cause}") from error
+
+    _require(
+        jax.tree.structure(state) == jax.tree.structure(step.state),
+        env,
+        "reset and step give states of different structure",
+    )
+    leaves = zip(jax.tree.leaves_with_path(state), jax.tree.leaves(step.state), strict=True)
+    for (path, before), after in leaves:
+        field = jax.tree_util.keystr(path).replace(".inner", "")
+        fault = f"state{field} is {_type(before)} after reset but {_type(after)} after step"
+        _require(_type(before) == _type(after), env, fault)
+    for field in Step._fields[1:]:
+        value = getattr(step, field)
+        _require(value.shape == (), env, f"{field} must be a scalar, not {_type(value)}")
+    seen, promised = _type(observation), _type(env.observation_space)
+    _require(seen == promised, env, f"observe gives {seen}, but observation_space says {promised}")
+    if legal is not None:
+        actions = env.action_space
+        fits = isinstance(actions, Discrete) and _type(legal) == f"bool[{actions.n}]"
+        _require(
+            fits, env, f"legal_actions must give a bool per discrete action, not {_type(legal)}"
+        )
+
+
+def _check_purity(env: Env) -> None:
+    """Python's or NumPy's random numbers, or a counter, would be frozen at compilation."""
+
+    def program() -> tuple[str, list[bytes]]:
+        traced = jax.make_jaxpr(lambda: _play(env, random.key(0)))()
+        return str(traced.jaxpr), [np.asarray(constant).tobytes() for constant in traced.consts]
+
+    fault = "two traces differ; draw random numbers from the key, and keep all state in the state"
+    _require(program() == program(), env, fault)
+
+
+def _check_random_play(env: Env) -> None:
+    keys = jax.random.split(random.key(0), _COPIES)
+    seen = jax.device_get(jax.jit(jax.vmap(_play, (None, 0)))(env, keys))
+    for name in ("observation", "last_observation", "reward", "score"):
+        _require(np.isfinite(seen[name]).all(), env, f"random play met a {name} that is not finite")
+    for name in ("observation", "last_observation"):
+        inside = env.observation_space.contains(seen[name])
+        _require(inside, env, "random play met an observation outside observation_space")
+    _require(seen["can_move"].all(), env, "a state has no legal action, yet its episode goes on")
+    fault = f"player must be between 0 and num_players - 1 = {env.num_players - 1}"
+    _require(Discrete(env.num_players).contains(seen["player"]), env, fault)
+
+
+def _check_drawing(env: Env) -> None:
+    picture = np.asarray(env.render(jax.device_get(env.reset(random.key(0)))))
+    fits = picture.ndim == 3 and picture.shape[2] == 3 and picture.dtype == np.uint8
+    _require(fits, env, f"render must give uint8[height,width,3], not {_type(picture)}")
+
+
+def _play(env: Env, key: jax.Array) -> dict[str, jax.Array]:
+    def move(state: Any, key: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
+        action_key, step_key, reset_key = jax.random.split(key, 3)
+        legal = env.legal_actions(state)
+        if legal is None:
+            action = env.action_space.sample(action_key)
+        else:
+            action = jax.random.categorical(action_key, jnp.where(legal, 0.0, -jnp.inf))
+        step = env.step(step_key, state, action).completed()
+        return select(step.done, env.reset(reset_key), step.state), {
+            "observation": env.observe(state),
+            "last_observation": env.observe(step.state),
+            "reward": step.reward,
+            "score": step.score,
+            "player": env.player(state),
+            "can_move": jnp.any(True if legal is None else legal),
+        }
+
+    return jax.lax.scan(move, env.reset(key), jax.random.split(key, _STEPS))[1]
+
+
+def _type(value: Any) -> str:
+    if not hasattr(value, "shape"):
+        return f"a {type(value).__name__}"
+    return f"{value.dtype}[{','.join(map(str, value.shape))}]"
+
+
+def _name(env: Env) -> str:
+    return type(env.unwrapped).__name__
+
+
+def _require(holds: bool | np.bool_, env: Env, fault: str) -> None:
+    if not holds:
+        raise ConformanceError(f"{_name(env)}: {fault}.")

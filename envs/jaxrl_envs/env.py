@@ -1,0 +1,114 @@
+"""The interface that every environment implements."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_envs.errors import UsageError
+from jaxrl_envs.settings import Settings, count
+from jaxrl_envs.spaces import Space
+
+ActionValues = Callable[[np.ndarray], np.ndarray]  # [batch, *observation] → [batch, actions]
+
+
+class Step(NamedTuple):
+    """What one action leads to."""
+
+    state: Any
+    reward: Any  # [] for the player who moved
+    terminated: Any  # [] the task is over, and nothing more can be earned
+    truncated: Any = False  # [] the episode was cut short, but its future still has value
+    score: Any = None  # [] what reported returns add up, if not the reward
+
+    @property
+    def done(self) -> jax.Array:
+        return jnp.logical_or(self.terminated, self.truncated)
+
+    def completed(self) -> "Step":
+        """The same step with every field an array. Termination wins a tie with truncation."""
+        terminated = jnp.asarray(self.terminated, bool)
+        return Step(
+            self.state,
+            jnp.asarray(self.reward, jnp.float32),
+            terminated,
+            jnp.asarray(self.truncated, bool) & ~terminated,
+            jnp.asarray(self.reward if self.score is None else self.score, jnp.float32),
+        )
+
+
+class Env(Settings):
+    """One environment, as pure functions of an explicit state. Its fields are its parameters.
+
+    A subclass gives the two spaces, `reset`, `step` and `observe`. Batching, auto-reset and the
+    time limit are added from outside.
+    """
+
+    max_steps: int = count(1000, "Steps after which an episode is truncated.")
+
+    @property
+    @abc.abstractmethod
+    def observation_space(self) -> Space: ...
+
+    @property
+    @abc.abstractmethod
+    def action_space(self) -> Space: ...
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> Any:
+        """The first state of an episode: any pytree of arrays."""
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
+        """Take one action. It need not make sense after the episode has ended."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any) -> jax.Array:
+        """What the player to move sees."""
+
+    @property
+    def version(self) -> int:
+        """Raise it whenever the same actions would give other results. Runs record it."""
+        return 1
+
+    @property
+    def num_players(self) -> int:
+        """How many take turns: the sides of a game, or cars that share a policy."""
+        return 1
+
+    @property
+    def competitive(self) -> bool:
+        """Whether one player's reward is the other's loss. If not, all share every reward."""
+        return False
+
+    def player(self, state: Any) -> jax.Array:
+        """Who moves next. Nothing says that players alternate."""
+        return jnp.int32(0)
+
+    def legal_actions(self, state: Any) -> jax.Array | None:
+        """A mask over discrete actions, or None if every action is always legal."""
+        return None
+
+    def check_discount(self, gamma: float) -> None:
+        """Raise a `UsageError` if the task has no best policy at this discount."""
+
+    @property
+    def frames_per_second(self) -> float:
+        """The pace of an animation."""
+        return 30
+
+    def render(self, state: Any) -> np.ndarray:
+        """A picture of a concrete state, as height × width × 3 bytes. It runs on the host."""
+        raise UsageError(f"{type(self).__name__} has no render method, so it cannot be drawn.")
+
+    def render_values(self, state: Any, action_values: ActionValues) -> np.ndarray:
+        """The same picture with an agent's opinion drawn in, where there is a way to show it."""
+        return self.render(state)
+
+    @property
+    def unwrapped(self) -> "Env":
+        """The environment beneath all wrappers."""
+        return self

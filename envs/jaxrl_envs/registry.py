@@ -1,0 +1,73 @@
+"""Finding an environment, or any other piece of a user's code, by name."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxrl_envs.env import Env
+from jaxrl_envs.errors import UsageError, unknown
+from jaxrl_envs.wrappers import time_limited
+
+EnvFactory = Callable[..., Env]
+
+ENVIRONMENTS = {
+    "cartpole": "jaxrl_envs.cartpole:CartPole",
+    "gridworld": "jaxrl_envs.gridworld:GridWorld",
+}
+
+
+def make(name: str | EnvFactory, /, **parameters: Any) -> Env:
+    """An environment under its time limit: a built-in one, `module:factory`, or a factory."""
+    factory = find("environment", name, ENVIRONMENTS) if isinstance(name, str) else name
+    accepted = parameter_names(factory)
+    for parameter in parameters:
+        if accepted is not None and parameter not in accepted:
+            raise unknown("environment parameter", parameter, accepted)
+    try:
+        inspect.signature(factory).bind(**parameters)
+    except TypeError as error:
+        raise UsageError(f"{name_of(factory)} cannot be called: {error}.") from None
+    if inspect.isabstract(factory):
+        missing = ", ".join(sorted(factory.__abstractmethods__))  # type: ignore[attr-defined]
+        raise UsageError(f"{name_of(factory)} does not define {missing}.")
+    env = factory(**parameters)
+    if not isinstance(env, Env):
+        raise UsageError(f"{name_of(factory)} gave a {type(env).__name__}, not a jaxrl_envs.Env.")
+    return time_limited(env)
+
+
+def parameter_names(factory: EnvFactory) -> list[str] | None:
+    """The keywords that a factory takes, or None if it takes any."""
+    if isinstance(factory, type) and issubclass(factory, Env):
+        return factory.names()
+    parameters = inspect.signature(factory).parameters
+    return None if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else list(parameters)
+
+
+def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any]:
+    """The factory behind a built-in name or `module:factory`, which this imports."""
+    module_name, colon, attribute = built_in.get(name.lower(), name).partition(":")
+    if not colon:
+        raise unknown(kind, name, built_in)
+    if not all(part.isidentifier() for part in f"{module_name}.{attribute}".split(".")):
+        raise UsageError(f"The {kind} {name!r} is not of the form module:factory.")
+    try:
+        factory = functools.reduce(
+            getattr, attribute.split("."), importlib.import_module(module_name)
+        )
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"Cannot import the {kind} {name!r}: {error}.") from None
+    if not callable(factory):
+        raise UsageError(f"The {kind} {name!r} is neither a class nor a function.")
+    return factory
+
+
+def name_of(factory: Callable[..., Any], built_in: Mapping[str, str] | None = None) -> str:
+    """The name under which `find` gives this factory."""
+    for name in built_in or {}:
+        if find("built-in", name, built_in or {}) is factory:
+            return name
+    named = factory if hasattr(factory, "__qualname__") else type(factory)
+    return f"{named.__module__}:{named.__qualname__}"

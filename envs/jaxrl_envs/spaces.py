@@ -1,0 +1,96 @@
+"""The sets that observations and actions come from."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """The integers from 0 to n − 1."""
+
+    n: int
+    shape: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)
+    dtype: str = dataclasses.field(default="int32", init=False, repr=False)
+
+    def sample(self, key: jax.Array, batch: tuple[int, ...] = ()) -> jax.Array:
+        return jax.random.randint(key, batch, 0, self.n, jnp.int32)
+
+    def contains(self, values: ArrayLike) -> bool:
+        """Whether a value, or every value of a batch, is in the space."""
+        values = np.asarray(values)
+        return bool(np.all((values >= 0) & (values < self.n) & (values % 1 == 0)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"n": int(self.n)}
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Box:
+    """Arrays of one shape and type between two bounds, which broadcast to that shape."""
+
+    low: Any  # a number or nested tuples, so that the space is hashable
+    high: Any
+    shape: tuple[int, ...]
+    dtype: str
+
+    def __init__(
+        self,
+        low: ArrayLike,
+        high: ArrayLike,
+        shape: tuple[int, ...] | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        if shape is None:
+            shape = np.broadcast_shapes(np.shape(low), np.shape(high))
+        object.__setattr__(self, "low", _nested_tuples(np.asarray(low, float).tolist()))
+        object.__setattr__(self, "high", _nested_tuples(np.asarray(high, float).tolist()))
+        object.__setattr__(self, "shape", tuple(int(size) for size in shape))
+        object.__setattr__(self, "dtype", np.dtype(dtype).name)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Both bounds at full shape, in the space's type."""
+        low, high = (
+            np.broadcast_to(b, self.shape).astype(self.dtype) for b in (self.low, self.high)
+        )
+        return low, high
+
+    def sample(self, key: jax.Array, batch: tuple[int, ...] = ()) -> jax.Array:
+        """Uniform between the bounds. An open side ends 2 from the other, or at ±1."""
+        low, high = (bound.astype(np.float32) for bound in self.bounds())
+        low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+        high = np.where(np.isfinite(high), high, low + 2)
+        shape = (*batch, *self.shape)
+        if np.issubdtype(self.dtype, np.floating):
+            return jax.random.uniform(key, shape, self.dtype, low, high)
+        return jax.random.randint(key, shape, low.astype(int), high.astype(int) + 1).astype(
+            self.dtype
+        )
+
+    def contains(self, values: ArrayLike) -> bool:
+        """Whether a value, or every value of a batch, is in the space."""
+        values = np.asarray(values)
+        low, high = self.bounds()
+        fits = values.shape[values.ndim - len(self.shape) :] == self.shape
+        return fits and bool(np.all((values >= low) & (values <= high)))
+
+    def to_json(self) -> dict[str, Any]:
+        # JSON has no infinity, so bounds are written as text.
+        low, high = (np.asarray(bound).astype(str).tolist() for bound in (self.low, self.high))
+        return {"low": low, "high": high, "shape": list(self.shape), "dtype": self.dtype}
+
+
+Space = Discrete | Box
+
+
+def space_from_json(fields: dict[str, Any]) -> Space:
+    """The inverse of a space's `to_json`."""
+    return Discrete(**fields) if "n" in fields else Box(**fields)
+
+
+def _nested_tuples(value: Any) -> Any:
+    return tuple(map(_nested_tuples, value)) if isinstance(value, list) else value

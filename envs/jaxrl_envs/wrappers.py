@@ -1,0 +1,203 @@
+"""Wrappers: environments that change another one."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+
+from jaxrl_envs.env import ActionValues, Env, Step
+from jaxrl_envs.errors import UsageError
+from jaxrl_envs.settings import fixed
+from jaxrl_envs.spaces import Box, Discrete, Space
+
+MAX_REPEAT = MAX_STACK = 1000
+
+
+class Wrapper(Env):
+    """Passes everything through to `env`. A subclass overrides what it changes."""
+
+    env: Env
+    max_steps: int = pydantic.Field(default=1, exclude=True)  # always the wrapped one's
+
+    def __init__(self, env: Env, **settings: Any) -> None:
+        super().__init__(**{"env": env, "max_steps": env.max_steps, **settings})
+
+    def inner(self, state: Any) -> Any:
+        """The wrapped environment's state, for a wrapper that adds some of its own."""
+        return state
+
+    @property
+    def observation_space(self) -> Space:
+        return self.env.observation_space
+
+    @property
+    def action_space(self) -> Space:
+        return self.env.action_space
+
+    def reset(self, key: jax.Array) -> Any:
+        return self.env.reset(key)
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
+        return self.env.step(key, state, action)
+
+    def observe(self, state: Any) -> jax.Array:
+        return self.env.observe(self.inner(state))
+
+    @property
+    def version(self) -> int:
+        return self.env.version
+
+    @property
+    def num_players(self) -> int:
+        return self.env.num_players
+
+    @property
+    def competitive(self) -> bool:
+        return self.env.competitive
+
+    def player(self, state: Any) -> jax.Array:
+        return self.env.player(self.inner(state))
+
+    def legal_actions(self, state: Any) -> jax.Array | None:
+        return self.env.legal_actions(self.inner(state))
+
+    def check_discount(self, gamma: float) -> None:
+        self.env.check_discount(gamma)
+
+    @property
+    def frames_per_second(self) -> float:
+        return self.env.frames_per_second
+
+    def render(self, state: Any) -> np.ndarray:
+        return self.env.render(self.inner(state))
+
+    def render_values(self, state: Any, action_values: ActionValues) -> np.ndarray:
+        if self.observation_space != self.env.observation_space:
+            return self.render(state)  # the agent cannot judge the inner observations
+        return self.env.render_values(self.inner(state), action_values)
+
+    @property
+    def unwrapped(self) -> Env:
+        return self.env.unwrapped
+
+
+class Timed(NamedTuple):
+    inner: Any
+    steps: jax.Array  # [] taken in this episode
+
+
+class TimeLimit(Wrapper):
+    """Truncates an episode after `max_steps`, by default the wrapped environment's."""
+
+    def inner(self, state: Timed) -> Any:
+        return state.inner
+
+    def reset(self, key: jax.Array) -> Timed:
+        return Timed(self.env.reset(key), jnp.int32(0))
+
+    def step(self, key: jax.Array, state: Timed, action: jax.Array) -> Step:
+        step = self.env.step(key, state.inner, action)
+        steps = state.steps + 1
+        truncated = jnp.logical_or(step.truncated, steps >= self.max_steps)
+        return step._replace(state=Timed(step.state, steps), truncated=truncated).completed()
+
+
+class ActionRepeat(Wrapper):
+    """Repeats each action and adds up the rewards, stopping where the episode ends."""
+
+    repeat: int = fixed(4, "Times that each action is taken.", ge=1, le=MAX_REPEAT)
+
+    def __init__(self, env: Env, **settings: Any) -> None:
+        _require_one_player(env, "action_repeat")
+        super().__init__(env, **settings)
+
+    @property
+    def frames_per_second(self) -> float:
+        return self.env.frames_per_second / self.repeat
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
+        def again(so_far: Step, key: jax.Array) -> tuple[Step, None]:
+            step = self.env.step(key, so_far.state, action).completed()
+            step = step._replace(
+                reward=so_far.reward + step.reward, score=so_far.score + step.score
+            )
+            return select(so_far.done, so_far, step), None
+
+        start = Step(state, 0.0, False).completed()
+        return jax.lax.scan(again, start, jax.random.split(key, self.repeat))[0]
+
+
+class Stacked(NamedTuple):
+    inner: Any
+    frames: jax.Array  # [frames, *frame] oldest first
+
+
+class FrameStack(Wrapper):
+    """Shows the latest observations along a new first axis. An episode's first fills them all.
+
+    Discrete observations are stacked as one-hot vectors.
+    """
+
+    frames: int = fixed(4, "Observations in a stack.", ge=1, le=MAX_STACK)
+
+    def __init__(self, env: Env, **settings: Any) -> None:
+        _require_one_player(env, "frame_stack")
+        super().__init__(env, **settings)
+
+    @property
+    def observation_space(self) -> Box:
+        space = self.env.observation_space
+        if isinstance(space, Discrete):
+            space = Box(0, 1, (space.n,))
+        return Box(space.low, space.high, (self.frames, *space.shape), space.dtype)
+
+    def inner(self, state: Stacked) -> Any:
+        return state.inner
+
+    def reset(self, key: jax.Array) -> Stacked:
+        inner = self.env.reset(key)
+        return Stacked(inner, jnp.repeat(self._frame(inner), self.frames, axis=0))
+
+    def step(self, key: jax.Array, state: Stacked, action: jax.Array) -> Step:
+        step = self.env.step(key, state.inner, action)
+        frames = jnp.concatenate([state.frames[1:], self._frame(step.state)])
+        return step._replace(state=Stacked(step.state, frames))
+
+    def observe(self, state: Stacked) -> jax.Array:
+        return state.frames
+
+    def _frame(self, inner: Any) -> jax.Array:
+        frame, space = self.env.observe(inner), self.env.observation_space
+        if isinstance(space, Discrete):
+            frame = jax.nn.one_hot(frame, space.n, dtype=jnp.float32)
+        return frame[None]
+
+
+class ClipRewards(Wrapper):
+    """Clips rewards to ±1 for learning. The score, and so every reported return, is untouched."""
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
+        step = self.env.step(key, state, action).completed()
+        return step._replace(reward=jnp.clip(step.reward, -1, 1))
+
+
+def time_limited(env: Env) -> Env:
+    """`env` under a time limit, unless it already has one."""
+    layer = env
+    while isinstance(layer, Wrapper):
+        if isinstance(layer, TimeLimit):
+            return env
+        layer = layer.env
+    return TimeLimit(env)
+
+
+def select(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def _require_one_player(env: Env, setting: str) -> None:
+    if env.num_players > 1:
+        raise UsageError(f"{setting} would mix the turns of {env.num_players} players.")

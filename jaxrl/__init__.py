@@ -1,0 +1,49 @@
+"""Reinforcement learning as one compiled JAX program over thousands of environments."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl.agents.agent import Agent, Clock
+    from jaxrl.api.inspection import evaluate, load, open_run, render
+    from jaxrl.api.training import resume, train
+    from jaxrl.runs.policy import Policy
+    from jaxrl.runs.run import Run
+    from jaxrl_envs import UsageError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Agent",
+    "Clock",
+    "Policy",
+    "Run",
+    "UsageError",
+    "evaluate",
+    "load",
+    "open_run",
+    "render",
+    "resume",
+    "train",
+]
+
+# Searched on first use, so that `jaxrl --help` does not wait for JAX.
+_HOMES = {
+    "jaxrl.agents.agent": ("Agent", "Clock"),
+    "jaxrl.api.inspection": ("evaluate", "load", "open_run", "render"),
+    "jaxrl.api.training": ("resume", "train"),
+    "jaxrl.runs.policy": ("Policy",),
+    "jaxrl.runs.run": ("Run",),
+    "jaxrl_envs": ("UsageError",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home), name)
+    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

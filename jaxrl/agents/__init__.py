@@ -1,0 +1,6 @@
+"""Learning algorithms, one a file."""
+
+ALGORITHMS = {
+    "q_learning": "jaxrl.agents.tabular:QLearning",
+    "dqn": "jaxrl.agents.dqn:DQN",
+}

@@ -1,0 +1,124 @@
+"""The interface that every agent implements."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import pydantic
+from flax import struct
+
+from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number
+from jaxrl_envs.settings import Settings
+
+Metrics = dict[str, jax.Array]
+
+
+class Clock(struct.PyTreeNode):  # type: ignore[no-untyped-call]
+    """What the engine tells an agent about the step that it is taking."""
+
+    iteration: jax.Array  # [] from 0, and common to a population
+    progress: jax.Array  # [] from 0 to 1 over `schedule_steps`
+    warming_up: bool = struct.field(pytree_node=False, default=False)
+    shard_axes: tuple[str, ...] = struct.field(pytree_node=False, default=())
+
+    def sum(self, tree: Any) -> Any:
+        """The sum over the shards of a data-parallel run."""
+        for axis in self.shard_axes:
+            tree = jax.lax.psum(tree, axis)
+        return tree
+
+    def mean(self, tree: Any) -> Any:
+        """The mean over those shards. Apply it to gradients, so that all learn the same."""
+        return jax.tree.map(lambda total: total / self.sum(1), self.sum(tree))
+
+
+class Agent(Settings):
+    """An algorithm, as pure functions of an explicit state. Its fields are its settings.
+
+    It knows nothing of files, devices or populations.
+    """
+
+    num_envs: int = count(256, "Environments stepped together.")
+    rollout_steps: int = count(8, "Vector steps in an iteration.")
+    gamma: float = number(0.99, "Discount.", ge=0, le=1)
+
+    observation_space: Space = pydantic.Field(default=Discrete(1), exclude=True)
+    action_space: Space = pydantic.Field(default=Discrete(1), exclude=True)
+
+    # The sizes that a data-parallel run divides among its shards.
+    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs",)
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Any:
+        """The state before any training: any pytree of arrays."""
+
+    @abc.abstractmethod
+    def step(
+        self, key: jax.Array, state: Any, envs: Batch, clock: Clock
+    ) -> tuple[Any, Batch, Metrics]:
+        """One iteration: step `envs` `rollout_steps` times, learn, and report some scalars."""
+
+    @abc.abstractmethod
+    def act(self, policy: Any, observations: jax.Array) -> jax.Array:
+        """The greedy action for each of a batch of observations."""
+
+    def policy(self, state: Any) -> Any:
+        """The part of the state that `act` needs."""
+        return state
+
+    def with_policy(self, state: Any, policy: Any) -> Any:
+        """A fresh state that starts from a trained policy. It goes together with `policy`."""
+        return policy
+
+    def action_values(self, policy: Any, observations: jax.Array) -> jax.Array | None:
+        """[batch, actions], for an agent that has them."""
+        return None
+
+    def check(self, env: Env) -> None:
+        """Raise a `UsageError` if this agent cannot learn in `env`."""
+        name = type(self).__name__
+        if env.competitive:
+            raise UsageError(f"{name} cannot learn a game between opponents.")
+        if jax.eval_shape(lambda: env.legal_actions(env.reset(jax.random.key(0)))) is not None:
+            raise UsageError(f"{name} needs every action to be legal in every state.")
+        env.check_discount(self.gamma)
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return 1
+
+    @property
+    def warmup_iterations(self) -> int:
+        """How many iterations run with `clock.warming_up`, as a program of their own."""
+        return 0
+
+    @property
+    def final_learning_rate(self) -> float | None:
+        """The learning rate once the schedules have ended, if there is one."""
+        return None
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    def for_spaces(self, observation_space: Space, action_space: Space) -> Self:
+        return self.replace(observation_space=observation_space, action_space=action_space)
+
+    def shard(self, shards: int) -> Self:
+        """The settings for one shard of a data-parallel run."""
+        sizes = {name: getattr(self, name) for name in self.sharded_settings}
+        for name, size in sizes.items():
+            if size % shards:
+                raise UsageError(f"{name} = {size} cannot be divided among {shards} shards.")
+        return self.replace(**{name: size // shards for name, size in sizes.items()})
+
+    def collect(
+        self, key: jax.Array, envs: Batch, behave: Callable[[jax.Array, jax.Array], jax.Array]
+    ) -> tuple[Batch, Transition]:
+        """A rollout of `behave(key, observations)`, each field [rollout_steps, num_envs, ...]."""
+
+        def vector_step(envs: Batch, keys: jax.Array) -> tuple[Batch, Transition]:
+            return envs.step(keys[0], behave(keys[1], envs.observation))
+
+        return jax.lax.scan(vector_step, envs, jax.random.split(key, (self.rollout_steps, 2)))

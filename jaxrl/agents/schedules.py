@@ -1,0 +1,59 @@
+"""The settings for how fast an agent learns, and how that changes over a run."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl_envs import fixed, number
+
+
+class ScheduledAgent(Agent):
+    """An agent with a learning rate."""
+
+    learning_rate: float = number(3e-3, "The learning rate at the start.", ge=0)
+    lr_schedule: Literal["constant", "linear", "cosine"] = fixed(
+        "linear", "How the learning rate falls over schedule_steps."
+    )
+    lr_end_fraction: float = number(0.0, "The share of it that is left at the end.", ge=0, le=1)
+
+    def current_learning_rate(self, clock: Clock) -> jax.Array:
+        if self.lr_schedule == "constant":
+            return jnp.asarray(self.learning_rate)
+        left = 1 - clock.progress
+        if self.lr_schedule == "cosine":
+            left = jnp.sin(left * jnp.pi / 2) ** 2
+        return self.learning_rate * (self.lr_end_fraction + (1 - self.lr_end_fraction) * left)
+
+    @property
+    def final_learning_rate(self) -> float:
+        return self.learning_rate * (1 if self.lr_schedule == "constant" else self.lr_end_fraction)
+
+
+class GradientAgent(ScheduledAgent):
+    """An agent that trains a network."""
+
+    optimizer: Literal["adam", "rmsprop", "sgd"] = fixed("adam", "The optimiser.")
+    momentum: float = number(0.9, "Adam's first-moment decay, and SGD's momentum.", ge=0, lt=1)
+    second_moment_decay: float = number(0.999, "For Adam and RMSProp.", ge=0, lt=1)
+    optimizer_epsilon: float = number(1e-8, "Added to Adam's and RMSProp's denominator.", gt=0)
+    weight_decay: float = number(0.0, "Decoupled, as in AdamW.", ge=0)
+    max_grad_norm: float = number(10.0, "Longer gradients are shortened; 0 leaves them.", ge=0)
+
+    def make_optimizer(self, learning_rate: float | jax.Array) -> optax.GradientTransformation:
+        """The state does not depend on `learning_rate`, so each step can bring its own."""
+        decay, epsilon = self.second_moment_decay, self.optimizer_epsilon
+        direction = {
+            "adam": optax.scale_by_adam(self.momentum, decay, epsilon),
+            "rmsprop": optax.scale_by_rms(decay, epsilon),
+            "sgd": optax.trace(self.momentum),
+        }[self.optimizer]
+        limit = jnp.where(self.max_grad_norm > 0, self.max_grad_norm, jnp.inf)
+        return optax.chain(
+            optax.clip_by_global_norm(limit),
+            direction,
+            optax.add_decayed_weights(self.weight_decay),
+            optax.scale(-learning_rate),
+        )

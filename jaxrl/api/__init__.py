@@ -1,0 +1,1 @@
+"""The functions that `jaxrl` exports and the CLI calls."""

@@ -1,0 +1,1 @@
+"""The one compiled loop, and its layout over devices."""

@@ -1,0 +1,89 @@
+"""Setting up, describing and measuring the hardware."""
+
+import contextlib
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import jax
+import platformdirs
+import psutil
+
+_CACHE_BYTES = 2**30
+
+
+def set_up() -> None:
+    """Give JAX a device for each CPU core, and a compilation cache.
+
+    It does nothing once JAX has started, and leaves alone what the user has configured.
+    """
+    configured = jax.config.values
+    chosen = configured["jax_num_cpu_devices"] >= 0
+    if not chosen and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+        try:
+            # XLA barely uses a second core on small operations, but it does use a second device.
+            jax.config.update("jax_num_cpu_devices", cores())
+        except RuntimeError:
+            return
+    if configured["jax_compilation_cache_dir"] is None:
+        with contextlib.suppress(OSError):  # a read-only home only costs compile time
+            # JAX runs what it finds in the cache, so nobody else may write there.
+            cache = platformdirs.user_cache_path("jaxrl")
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+            cache.chmod(0o700)
+            jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
+            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def hardware() -> dict[str, Any]:
+    device = jax.devices()[0]
+    return {
+        "platform": device.platform,
+        "device": _processor() if on_cpu() else device.device_kind,
+        "devices": jax.device_count(),
+        "hosts": jax.process_count(),
+        "cpu_cores": cores(),
+        "matmul_precision": jax.config.values["jax_default_matmul_precision"] or "default",
+    }
+
+
+def free_memory() -> int:
+    """Bytes free on one accelerator, or on the host that all CPU devices share."""
+    if stats := jax.local_devices()[0].memory_stats():
+        return int(stats["bytes_limit"] - stats["bytes_in_use"])
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # a container's limit, where there is one
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, limit - psutil.Process().memory_info().rss)
+    return int(free)
+
+
+def compiler_options(one_core_each: bool) -> dict[str, Any]:
+    """XLA's options for a training program. See docs/performance.md for what each gains."""
+    if not on_cpu():
+        return {}
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if one_core_each:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return options
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

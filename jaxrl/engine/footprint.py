@@ -1,0 +1,82 @@
+"""What one member needs, found by tracing it. Nothing is compiled or allocated."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.extend.core
+import numpy as np
+
+from jaxrl.agents.agent import Clock
+from jaxrl.engine import member as one
+from jaxrl.engine.member import Signature, State
+from jaxrl_envs import UsageError
+
+# How many arrays as large as the largest intermediate one are taken to be alive at once.
+_LIVE_INTERMEDIATES = 4
+
+
+class Footprint(NamedTuple):
+    """The needs of one shard of one member."""
+
+    state: State  # of shapes and types
+    policy: Any  # likewise
+    state_bytes: int
+    working_bytes: int
+
+    @property
+    def bytes(self) -> int:
+        return self.state_bytes + self.working_bytes
+
+
+@functools.lru_cache(maxsize=256)
+def measure(signature: Signature, eval_episodes: int) -> Footprint:
+    member = signature.abstract()
+    index, fraction = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((), np.float32)
+    state = one.init.eval_shape(member, index, None)
+    traced = one.iterate.trace(member, state, Clock(index, fraction), index)
+    after, metrics = traced.out_info
+    name = type(member.agent).__name__
+    if _types(after) != _types(state):
+        raise UsageError(f"{name}.step must give a state with the shapes and types of init's.")
+    if not isinstance(metrics, dict) or any(getattr(x, "shape", 0) != () for x in metrics.values()):
+        raise UsageError(f"{name}.step must give its metrics as a dict of scalars.")
+
+    policy = jax.eval_shape(lambda member, state: member.agent.policy(state.agent), member, state)
+    in_place = set(_types(state.agent)[1])
+    largest = max(
+        (_bytes(x) for x in _intermediates(traced.jaxpr.jaxpr) if _type(x) not in in_place),
+        default=0,
+    )
+    # Evaluation is a rollout without the learning, over another number of environments.
+    per_episode = _bytes(state.slots) // member.agent.num_envs + _widest(policy)
+    working = _LIVE_INTERMEDIATES * max(largest, per_episode * eval_episodes, _bytes(policy))
+    state = state._replace(metric_sums=dict.fromkeys(metrics, fraction))
+    return Footprint(state, policy, _bytes(state), working)
+
+
+def _intermediates(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield from (output.aval for output in equation.outvars if hasattr(output.aval, "shape"))
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from _intermediates(inner)
+
+
+def _widest(policy: Any) -> int:
+    """The bytes of one observation's activations in the widest layer."""
+    return 4 * max((max(x.shape, default=1) for x in jax.tree.leaves(policy)), default=1)
+
+
+def _type(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.dtype
+
+
+def _types(tree: Any) -> tuple[Any, list[tuple[Any, ...]]]:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, [_type(leaf) for leaf in leaves]
+
+
+def _bytes(tree: Any) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))

@@ -1,0 +1,78 @@
+"""How many members train at once, and on which devices."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from rich.filesize import decimal
+
+from jaxrl.engine import devices, hosts
+from jaxrl.engine.footprint import Footprint
+from jaxrl_envs import UsageError
+
+_USABLE_MEMORY = 0.85
+CPU_CACHE_BYTES = 2**22  # members on a core get slower once their working memory exceeds this
+_CPU_WIDTH = 32
+
+
+class Layout(NamedTuple):
+    """A wave of members on a mesh of `member_devices` × `shard_devices`."""
+
+    width: int  # members under one `vmap`; it changes rounding
+    member_devices: int
+    shards: int  # parts of one member, with their gradients averaged
+    shard_devices: int
+
+    @property
+    def members(self) -> int:
+        return self.width * self.member_devices
+
+    @property
+    def devices(self) -> int:
+        return self.member_devices * self.shard_devices
+
+    def mesh(self) -> jax.sharding.Mesh:
+        grid = np.array(jax.devices()[: self.devices]).reshape(self.member_devices, -1)
+        return jax.sharding.Mesh(grid, ("members", "shards"))
+
+
+def choose(
+    members: int, footprint: Footprint, *, width: int = 0, shards: int = 1, at_once: bool = False
+) -> Layout:
+    """A layout for waves that cover `members`, or with `at_once` for a single wave.
+
+    A `width` other than 0 is kept, unless the members must run at once and then do not fit.
+    """
+    # Every host must hold a part of every array, so across hosts no device is left out.
+    spread = jax.process_count() > 1
+    shard_devices = math.gcd(shards, jax.device_count())
+    groups = jax.device_count() // shard_devices
+    member_bytes = footprint.bytes * shards // shard_devices  # on each of its devices
+    free = hosts.least(int(devices.free_memory() * _USABLE_MEMORY))
+
+    def room(groups: int) -> int:
+        """How many members fit on a device."""
+        sharing = min(groups * shard_devices, jax.local_device_count()) if devices.on_cpu() else 1
+        return free // sharing // member_bytes
+
+    while not spread and groups > 1 and room(groups) < max(width, 1):
+        groups -= 1
+    if shards > 1:
+        width = 1
+    elif at_once:
+        width = max(width, math.ceil(members / groups))
+    elif not width:
+        cached = min(CPU_CACHE_BYTES // footprint.working_bytes, _CPU_WIDTH)
+        widest = max(1, min(room(groups), cached if devices.on_cpu() else members))
+        width = math.ceil(members / (groups * math.ceil(members / (groups * widest))))
+    if not spread:
+        groups = min(groups, math.ceil(members / width))
+    if room(groups) < width:
+        raise UsageError(
+            f"The run does not fit in memory: a member needs {decimal(footprint.state_bytes * shards)}"
+            f" for its state and about {decimal(footprint.working_bytes * shards)} to work in, "
+            f"{width} must share a device, and {decimal(free)} can be used. Lower replay_capacity, "
+            "num_envs, batch_size, updates, hidden or members_per_device."
+        )
+    return Layout(width, groups, shards, shard_devices)

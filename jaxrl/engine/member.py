@@ -1,0 +1,173 @@
+"""One member of a population, and the pure functions that train and evaluate it."""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxrl_envs
+from jaxrl.agents.agent import Agent, Clock, Metrics
+from jaxrl_envs import Batch, Env
+from jaxrl_envs.batch import Slots
+
+_STEPS_BETWEEN_CHECKS = 8  # each check of whether to go on makes an accelerator wait for the host
+
+
+class Stream(enum.IntEnum):
+    """The independent uses of a seed."""
+
+    WEIGHTS = 0
+    RESETS = 1
+    TRAINING = 2
+    MONITORING = 3  # evaluation during and at the end of training
+    TESTING = 4  # evaluation of a stored policy
+
+
+class Member(NamedTuple):
+    """A pytree of numbers. Members of the same structure share a program."""
+
+    agent: Agent
+    env: Env
+    seed: Any
+
+    def key(self, stream: Stream, *indices: int | jax.Array) -> jax.Array:
+        """Keys follow from the seed and the iteration, so there is no random state to carry."""
+        key = jaxrl_envs.key(self.seed)
+        for index in (stream.value, *indices):
+            key = jax.random.fold_in(key, index)
+        return key
+
+    def as_arrays(self) -> "Member":
+        """With every number in the type that compiled code sees."""
+        agent, env = jax.tree.map(
+            lambda x: np.int32(x) if isinstance(x, int) else np.float32(x), (self.agent, self.env)
+        )
+        return Member(agent, env, np.uint32(self.seed))
+
+    def signature(self) -> "Signature":
+        leaves, structure = jax.tree.flatten(self.as_arrays())
+        return Signature(structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+
+
+class Signature(NamedTuple):
+    """All that a program depends on: a member less the values of its numbers."""
+
+    structure: Any
+    types: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
+
+    def abstract(self) -> Member:
+        member: Member = self.structure.unflatten(jax.ShapeDtypeStruct(*t) for t in self.types)
+        return member
+
+
+class State(NamedTuple):
+    """Everything that training changes."""
+
+    agent: Any
+    slots: Slots
+    metric_sums: Metrics  # since the last row of metrics
+
+
+class Chunk(NamedTuple):
+    """The iterations to run. These are numbers, so no length needs a program of its own."""
+
+    start: Any
+    stop: Any
+    schedule_iterations: Any
+    begins_row: Any  # whether the sums start from zero
+
+
+class Report(NamedTuple):
+    """What the host sees of a state."""
+
+    policy: Any
+    metric_sums: Metrics
+    finished_score: Any
+    finished_episodes: Any
+    finite: Any
+
+
+@jax.jit  # so that sizing a run and compiling it share one trace
+def init(member: Member, shard: jax.Array, policy: Any) -> State:
+    """Shards share their initial weights, but not their episodes."""
+    agent = member.agent.init(member.key(Stream.WEIGHTS))
+    if policy is not None:
+        agent = member.agent.with_policy(agent, policy)
+    envs = Batch.reset(member.env, member.key(Stream.RESETS, shard), member.agent.num_envs)
+    # A weak type would become a strong one in the loop, and cost a second trace.
+    state: State = jax.tree.map(_strongly_typed, State(agent, envs.slots, {}))
+    return state
+
+
+@jax.jit
+def iterate(member: Member, state: State, clock: Clock, shard: jax.Array) -> tuple[State, Metrics]:
+    key = member.key(Stream.TRAINING, shard, clock.iteration)
+    agent, envs, metrics = member.agent.step(
+        key, state.agent, Batch(member.env, state.slots), clock
+    )
+    return state._replace(agent=agent, slots=envs.slots), metrics
+
+
+def advance(
+    member: Member, state: State, chunk: Chunk, clock: Clock, shard: jax.Array
+) -> tuple[State, Report]:
+    """Run a chunk. `clock` gives the phase and the axes of the shards."""
+
+    def one_iteration(iteration: jax.Array, state: State) -> State:
+        progress = jnp.minimum(iteration / chunk.schedule_iterations, 1)
+        now = clock.replace(iteration=iteration, progress=progress)
+        after, metrics = iterate(member, state._replace(metric_sums={}), now, shard)
+        sums = state.metric_sums
+        if not clock.warming_up:
+            sums = {name: sums[name] + jnp.float32(metrics[name]) for name in sums}
+        return after._replace(metric_sums=sums)
+
+    tallies = (state.metric_sums, state.slots.finished_score, state.slots.finished_episodes)
+    sums, score, episodes = jax.tree.map(lambda x: jnp.where(chunk.begins_row, 0, x), tallies)
+    slots = state.slots._replace(finished_score=score, finished_episodes=episodes)
+    state = jax.lax.fori_loop(
+        chunk.start, chunk.stop, one_iteration, State(state.agent, slots, sums)
+    )
+
+    policy = member.agent.policy(state.agent)
+    faults = sum(jnp.any(~jnp.isfinite(x)).astype(jnp.int32) for x in jax.tree.leaves(policy))
+    return state, Report(
+        policy,
+        clock.mean(state.metric_sums),
+        clock.sum(state.slots.finished_score.sum()),
+        clock.sum(state.slots.finished_episodes.sum(dtype=jnp.float32)),
+        clock.sum(faults) == 0,
+    )
+
+
+class Episodes(NamedTuple):
+    returns: Any  # [episodes]
+    lengths: Any  # [episodes]
+
+
+def evaluate(member: Member, policy: Any, key: jax.Array, episodes: int) -> Episodes:
+    """Greedy episodes, one from each of `episodes` copies, so that short ones get no extra say."""
+    Carry = tuple[Batch, Episodes, jax.Array]
+
+    def vector_step(carry: Carry, _: None) -> tuple[Carry, None]:
+        envs, first, key = carry
+        key, step_key = jax.random.split(key)
+        running = envs.slots.finished_episodes == 0
+        envs, _step = envs.step(step_key, member.agent.act(policy, envs.observation))
+        returns = jnp.where(running, envs.slots.finished_score, first.returns)
+        return (envs, Episodes(returns, first.lengths + running), key), None
+
+    reset_key, key = jax.random.split(key)
+    nothing = Episodes(jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32))
+    return jax.lax.while_loop(
+        lambda carry: jnp.any(carry[0].slots.finished_episodes == 0),
+        lambda carry: jax.lax.scan(vector_step, carry, length=_STEPS_BETWEEN_CHECKS)[0],
+        (Batch.reset(member.env, reset_key, episodes), nothing, key),
+    )[1]
+
+
+def _strongly_typed(value: Any) -> jax.Array:
+    value = jnp.asarray(value)
+    return value.astype(value.dtype) if value.weak_type else value

@@ -1,0 +1,183 @@
+"""A member's functions, mapped over a population and a mesh, and compiled."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxrl.agents.agent import Clock
+from jaxrl.engine import devices, hosts
+from jaxrl.engine import member as one
+from jaxrl.engine.footprint import measure
+from jaxrl.engine.layout import CPU_CACHE_BYTES, Layout
+from jaxrl.engine.member import Chunk, Member, Report, Signature, State, Stream
+
+_EACH = PartitionSpec(("members", "shards"))
+
+
+class Program:
+    """Trains waves of like members. Every array here has a leading axis of members × shards.
+
+    `signature` is that of one shard of a member.
+    """
+
+    def __init__(self, signature: Signature, layout: Layout, eval_episodes: int) -> None:
+        self.layout = layout
+        self._mesh = layout.mesh()
+        self._sharding = NamedSharding(self._mesh, _EACH)
+        self._eval_episodes = eval_episodes
+        self._compiled: dict[str, Any] = {}
+        named = {
+            "local_shards": layout.shards // layout.shard_devices,
+            "shards": layout.shard_devices,
+        }
+        self._shard_axes = tuple(name for name, size in named.items() if size > 1)
+
+        self._footprint = footprint = measure(signature, eval_episodes)
+        self.state_shapes: State = self._shapes(footprint.state)
+        self._member_shapes = self._shapes(signature.abstract())
+        self._policy_shapes = self._shapes(footprint.policy)
+
+    def trace(self, part: str) -> jax.stages.Traced:
+        """One of the parts: init, init_from, warm_up, learn or evaluate."""
+        members, policies = self._member_shapes, self._policy_shapes
+        chunk = _chunk_arrays(Chunk(0, 0, 1, True))
+        function, each, common = {
+            "init": (self._init, (members, None), ()),
+            "init_from": (self._init, (members, policies), ()),
+            "warm_up": (
+                functools.partial(self._advance, True),
+                (members, self.state_shapes),
+                (chunk,),
+            ),
+            "learn": (
+                functools.partial(self._advance, False),
+                (members, self.state_shapes),
+                (chunk,),
+            ),
+            "evaluate": (self._evaluate, (members, policies), (np.int32(0),)),
+        }[part]
+        donated = (1,) if part in ("warm_up", "learn") else ()
+        mapped = self._map(function, len(common))
+        return jax.jit(mapped, donate_argnums=donated, out_shardings=self._sharding).trace(
+            *each, *common
+        )
+
+    def compile(self, parts: Sequence[str]) -> None:
+        """Compile the parts not yet compiled, each while the next is being traced."""
+        # Splitting an operation over threads only pays when it is large and cores are idle.
+        small = self._footprint.working_bytes * self.layout.width <= CPU_CACHE_BYTES
+        options = devices.compiler_options(small or self.layout.devices >= devices.cores())
+        with ThreadPoolExecutor() as pool:
+            pending = {
+                part: pool.submit(self.trace(part).lower().compile, options)
+                for part in parts
+                if part not in self._compiled
+            }
+        self._compiled |= {part: future.result() for part, future in pending.items()}
+
+    def place(self, each_member: Sequence[Any]) -> Any:
+        """Stack a pytree of each member onto the mesh. Copies of the last fill any spare places."""
+        padded = [*each_member, *[each_member[-1]] * (self.layout.members - len(each_member))]
+
+        def stack(*leaves: np.ndarray) -> jax.Array:
+            return self.put(np.repeat(np.stack(leaves), self.layout.shards, axis=0))
+
+        return jax.tree.map(stack, *padded)
+
+    def put(self, array: np.ndarray) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, self._sharding, array.__getitem__)
+
+    def init(self, members: Member, policies: Any = None) -> State:
+        state: State = self._compiled["init" if policies is None else "init_from"](
+            members, policies
+        )
+        return state
+
+    def advance(
+        self, members: Member, state: State, chunk: Chunk, warming_up: bool = False
+    ) -> tuple[State, Report]:
+        """Run a chunk in place: `state` must not be used again."""
+        part = self._compiled["warm_up" if warming_up else "learn"]
+        after: tuple[State, Report] = part(members, state, _chunk_arrays(chunk))
+        return after
+
+    def evaluate(self, members: Member, policies: Any, iteration: int) -> np.ndarray:
+        """Each member's mean greedy return, on episodes that only this iteration uses."""
+        returns = hosts.to_host(self._compiled["evaluate"](members, policies, np.int32(iteration)))
+        episodes = returns.reshape(self.layout.members, -1)[:, : self._eval_episodes]
+        return np.asarray(episodes.mean(axis=1, dtype=np.float64))
+
+    def fetch(self, tree: Any) -> Any:
+        """What all shards agree on, as NumPy arrays of [members, ...]."""
+        return jax.tree.map(lambda array: array[:: self.layout.shards], hosts.to_host(tree))
+
+    def _init(self, member: Member, policy: Any) -> State:
+        state: State = one.init(member, self._shard(), policy)
+        sums = dict.fromkeys(self._footprint.state.metric_sums, jnp.float32(0))
+        return state._replace(metric_sums=sums)
+
+    def _advance(
+        self, warming_up: bool, member: Member, state: State, chunk: Chunk
+    ) -> tuple[State, Report]:
+        clock = Clock(chunk.start, jnp.float32(0), warming_up, self._shard_axes)
+        return one.advance(member, state, chunk, clock, self._shard())
+
+    def _evaluate(self, member: Member, policy: Any, iteration: jax.Array) -> Any:
+        key = member.key(Stream.MONITORING, self._shard(), iteration)
+        episodes = -(-self._eval_episodes // self.layout.shards)
+        return one.evaluate(member, policy, key, episodes).returns
+
+    def _shard(self) -> jax.Array:
+        index = jnp.int32(0)
+        for axis in reversed(self._shard_axes):
+            index = index * jax.lax.axis_size(axis) + jax.lax.axis_index(axis)
+        return index
+
+    def _map(self, function: Callable[..., Any], common: int) -> Callable[..., Any]:
+        """Map `function` over its first two arguments; `common` more are the same for all."""
+        layout = self.layout
+        in_axes = (0, 0, *[None] * common)
+        if layout.width > 1:
+            function = jax.vmap(function, in_axes)
+        elif layout.shards > layout.shard_devices:
+            function = jax.vmap(function, in_axes, axis_name="local_shards")
+        else:
+            function = functools.partial(_alone, function)
+        if layout.devices == 1:
+            return function
+        in_specs = (_EACH, _EACH, *[PartitionSpec()] * common)
+        return jax.shard_map(
+            function, mesh=self._mesh, in_specs=in_specs, out_specs=_EACH, check_vma=False
+        )
+
+    def _shapes(self, tree: Any) -> Any:
+        leading = (self.layout.members * self.layout.shards,)
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(leading + x.shape, x.dtype, sharding=self._sharding),
+            tree,
+        )
+
+
+@functools.lru_cache(maxsize=32)
+def program_for(signature: Signature, layout: Layout, eval_episodes: int) -> Program:
+    """The same program for the same shapes, so that a process compiles each once."""
+    return Program(signature, layout, eval_episodes)
+
+
+def _alone(function: Callable[..., Any], first: Any, second: Any, *rest: Any) -> Any:
+    """A map over one element. `vmap` would still turn slices into gathers and scatters."""
+    first, second = jax.tree.map(lambda x: x[0], (first, second))
+    return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(first, second, *rest))
+
+
+def _chunk_arrays(chunk: Chunk) -> Chunk:
+    start, stop, schedule_iterations, begins_row = chunk
+    return Chunk(
+        np.int32(start), np.int32(stop), np.float32(schedule_iterations), np.bool_(begins_row)
+    )

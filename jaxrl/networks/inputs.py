@@ -1,0 +1,54 @@
+"""From observations to what a network reads."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_envs import Discrete, Space
+
+_CLIP = 10.0  # standard deviations; a feature that has barely varied must not explode
+
+
+class Normaliser(NamedTuple):
+    """The running mean and variance of batches of equal size."""
+
+    mean: jax.Array  # [*observation]
+    variance: jax.Array  # [*observation]
+    batches: jax.Array  # [] a float, which stops growing where an integer would overflow
+
+    @classmethod
+    def init(cls, shape: tuple[int, ...]) -> "Normaliser":
+        return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.float32(0))
+
+    def update(self, observations: jax.Array, shard_mean: Callable[[Any], Any]) -> "Normaliser":
+        """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979)."""
+        batch = observations.reshape(-1, *self.mean.shape).astype(jnp.float32)
+        mean = shard_mean(batch.mean(axis=0))
+        variance = shard_mean(jnp.square(batch - mean).mean(axis=0))
+        weight, shift = 1 / (self.batches + 1), mean - self.mean
+        return Normaliser(
+            self.mean + weight * shift,
+            (1 - weight) * (self.variance + weight * shift**2) + weight * variance,
+            self.batches + 1,
+        )
+
+    def apply(self, observations: jax.Array) -> jax.Array:
+        scaled = (observations - self.mean) * jax.lax.rsqrt(self.variance + 1e-8)
+        return jnp.clip(scaled, -_CLIP, _CLIP)
+
+
+def can_normalise(space: Space) -> bool:
+    """Discrete observations and bytes have a scale already."""
+    return not isinstance(space, Discrete) and space.dtype != "uint8"
+
+
+def features(space: Space, observations: jax.Array, normaliser: Normaliser | None) -> jax.Array:
+    """Floats: one-hot for a discrete space, 0 to 1 for bytes, and otherwise normalised if asked."""
+    if isinstance(space, Discrete):
+        return jax.nn.one_hot(observations, space.n, dtype=jnp.float32)
+    values = observations.astype(jnp.float32)
+    if space.dtype == "uint8":
+        return values / 255
+    return values if normaliser is None else normaliser.apply(values)

@@ -1,0 +1,77 @@
+"""A GIF of a policy at work."""
+
+import functools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+from jaxrl.engine.member import Member, Stream
+from jaxrl.runs import files
+from jaxrl.runs.policy import Policy
+from jaxrl_envs import Step
+
+_MOST_FRAMES_PER_SECOND = 25  # browsers slow a faster GIF down, so steps are skipped instead
+_PAUSE_MILLISECONDS = 700  # on an episode's last frame
+
+
+def write(path: Path, member: Member, policy: Policy, episodes: int, steps: int) -> None:
+    env = member.env
+    stride = math.ceil(env.frames_per_second / _MOST_FRAMES_PER_SECOND - 1e-9)
+    milliseconds = round(1000 * stride / env.frames_per_second)
+    example = np.zeros((1, *env.observation_space.shape), env.observation_space.dtype)
+    has_values = jax.eval_shape(member.agent.action_values, policy.parameters, example) is not None
+    draw = (
+        functools.partial(env.render_values, action_values=policy.action_values)
+        if has_values
+        else env.render
+    )
+
+    frames, durations = [], []
+    for index, (state, is_last) in enumerate(_states(member, policy, episodes, steps)):
+        if is_last or index % stride == 0:
+            picture = Image.fromarray(np.asarray(draw(state)))
+            frames.append(picture.quantize(128, Image.Quantize.FASTOCTREE))
+            durations.append(_PAUSE_MILLISECONDS if is_last else milliseconds)
+    with files.replacing(path) as file:
+        frames[0].save(
+            file,
+            "GIF",
+            save_all=True,
+            append_images=frames[1:],
+            duration=durations,
+            loop=0,
+            optimize=False,
+        )
+
+
+def _states(
+    member: Member, policy: Policy, episodes: int, steps: int
+) -> Iterator[tuple[Any, bool]]:
+    """Each state, and whether it is the last of its episode."""
+    taken = 0
+    for episode in range(episodes):
+        state, done = jax.device_get(_reset(member, episode)), False
+        while not done:
+            yield state, False
+            step = jax.device_get(_step(member, policy.parameters, state, taken))
+            taken += 1
+            state, done = step.state, step.terminated or step.truncated or taken == steps
+        yield state, True
+        if taken == steps:
+            return
+
+
+@jax.jit
+def _reset(member: Member, episode: jax.Array) -> Any:
+    return member.env.reset(member.key(Stream.TESTING, 0, episode))
+
+
+@jax.jit
+def _step(member: Member, parameters: Any, state: Any, taken: jax.Array) -> Step:
+    action = member.agent.act(parameters, member.env.observe(state)[None])[0]
+    return member.env.step(member.key(Stream.TESTING, 1, taken), state, action).completed()

@@ -1,0 +1,114 @@
+"""A wave's whole state on disk, through Orbax."""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.engine import hosts
+from jaxrl.runs import files, trees
+from jaxrl.runs.wave import Wave
+
+_CHUNK_BYTES = 2**23
+
+
+def latest(folder: Path) -> Path | None:
+    """A checkpoint is named by its step count, and takes that name only when it is whole."""
+    whole = [path for path in folder.glob("[0-9]*") if path.name.isdecimal()]
+    return max(whole, key=lambda path: int(path.name), default=None)
+
+
+def save(folder: Path, wave: Wave, state: Any) -> None:
+    """Write a checkpoint, and only then remove the one before."""
+    import orbax.checkpoint as ocp
+
+    partial, whole = folder / "partial", folder / str(wave.env_steps)
+    if whole.exists():
+        return
+    arrays = trees.flatten(state)
+    chunks = {name: ocp.SaveArgs(chunk_byte_size=_chunk_bytes(x)) for name, x in arrays.items()}
+    _remove(partial)
+    try:
+        with _checkpointer() as checkpointer:
+            save_args = ocp.args.PyTreeSave(arrays, save_args=chunks)
+            checkpointer.save((partial / "state").absolute(), args=save_args)
+        if hosts.is_primary():
+            wave.write(partial)
+            partial.rename(whole)
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        shutil.rmtree(partial, ignore_errors=True)
+        cause = str(error).partition(" [source locations")[0]
+        raise OSError(f"Cannot save a checkpoint in {folder}: {cause}") from None
+    hosts.wait_for_all()
+    _remove(*(path for path in folder.iterdir() if path != whole))
+
+
+def restore(checkpoint: Path, like: Any, rows: int) -> Any:
+    """The state, placed as `like` says. Of its leading axis, the first `rows` are real members."""
+    import orbax.checkpoint as ocp
+
+    def restore_args(shape: jax.ShapeDtypeStruct) -> Any:
+        # Another number of devices may pad the population to another size.
+        return ocp.ArrayRestoreArgs(sharding=shape.sharding, global_shape=shape.shape, strict=False)
+
+    def real(arrays: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: jax.ShapeDtypeStruct((min(x.shape[0], rows), *x.shape[1:]), x.dtype)
+            for name, x in arrays.items()
+        }
+
+    path, wanted = (checkpoint / "state").absolute(), trees.flatten(like)
+    with files.reading(checkpoint), _checkpointer() as checkpointer:
+        stored = checkpointer.metadata(path).item_metadata.tree
+        trees.unflatten(real(wanted), real(stored), f"The checkpoint {checkpoint}")
+        placing = {name: restore_args(shape) for name, shape in wanted.items()}
+        arrays = checkpointer.restore(path, args=ocp.args.PyTreeRestore(wanted, placing))
+    return trees.unflatten(like, arrays, f"The checkpoint {checkpoint}")
+
+
+def discard(folder: Path) -> None:
+    if hosts.is_primary() and folder.exists():
+        # Renamed first, so that a half-deleted checkpoint is never taken for a whole one.
+        doomed = folder.with_name(f".{folder.name}.discarded")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(folder.rename(doomed))
+
+
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[Any]:
+    """Synchronous and uncompressed: an asynchronous save would hold a second copy of the state."""
+    import orbax.checkpoint as ocp
+
+    def is_an_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=True, use_compression=False)
+    chatter = logging.getLogger("absl")  # Orbax warns on every save that OCDBT is not in use
+    chatter.addFilter(is_an_error)
+    try:
+        with ocp.Checkpointer(handler) as checkpointer:
+            yield checkpointer
+    finally:
+        chatter.removeFilter(is_an_error)
+
+
+def _chunk_bytes(array: jax.Array) -> int:
+    """Orbax's chunks divide an axis evenly, so a large prime factor would get a file per row."""
+    length = factor = max(array.shape)
+    divisor = 2
+    while divisor * divisor <= factor:
+        factor, divisor = (
+            (factor, divisor + 1) if factor % divisor else (factor // divisor, divisor)
+        )
+    return max(_CHUNK_BYTES, array.nbytes // length * factor)
+
+
+def _remove(*paths: Path) -> None:
+    if hosts.is_primary():
+        for path in paths:
+            shutil.rmtree(path, ignore_errors=True)
+    hosts.wait_for_all()

@@ -1,0 +1,43 @@
+"""Which of a user's code may be run.
+
+A run folder or a settings file can name code as `module:factory`. Opening a downloaded one must
+execute nothing, so such a name is imported only if the caller has given it too.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from jaxrl.agents import ALGORITHMS
+from jaxrl_envs import ENVIRONMENTS, Env, UsageError
+from jaxrl_envs.registry import find, name_of
+
+
+class Code:
+    """The names and objects that the caller has given."""
+
+    def __init__(self, trusted: Iterable[Any] | str = ()) -> None:
+        self._given: dict[str, Any] = {}
+        for thing in [trusted] if isinstance(trusted, str) else trusted:
+            self.add(thing)
+
+    def add(self, thing: Any) -> str:
+        """Allow a name, a factory or an environment, and give the name to record for it."""
+        if isinstance(thing, str):
+            self._given.setdefault(thing, None)
+            return thing if ":" in thing else thing.lower()
+        if not callable(thing) and not isinstance(thing, Env):
+            raise UsageError(f"{thing!r} is neither a name nor a factory.")
+        name = name_of(thing, ALGORITHMS | ENVIRONMENTS)
+        self._given[name] = (lambda: thing) if isinstance(thing, Env) else thing
+        return name
+
+    def get(self, kind: str, name: Any, built_in: Mapping[str, str]) -> Callable[..., Any]:
+        if not isinstance(name, str):
+            raise UsageError(f"The {kind} must be a name, not {name!r}.")
+        if ":" in name and name not in self._given:
+            raise UsageError(
+                f"The {kind} {name!r} is code that a file names, so it is not imported unasked. "
+                f"If you trust it, add --trust {name} (in Python: trust=[{name!r}], or the object)."
+            )
+        factory: Callable[..., Any] = self._given.get(name) or find(kind, name, built_in)
+        return factory

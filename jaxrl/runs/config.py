@@ -1,0 +1,107 @@
+"""From names and settings to a checked agent and environment, and back to a file."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jaxrl.agents import ALGORITHMS
+from jaxrl.agents.agent import Agent
+from jaxrl.runs import toml
+from jaxrl.runs.code import Code
+from jaxrl.runs.settings import RunSettings
+from jaxrl.runs.toml import Document
+from jaxrl_envs import ENVIRONMENTS, Env, UsageError, make
+from jaxrl_envs.errors import unknown
+from jaxrl_envs.registry import parameter_names
+from jaxrl_envs.settings import Settings
+
+NAMES = ("algorithm", "environment")
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Settings, with what they describe built on first use: a policy needs no environment."""
+
+    document: Document
+    code: Code
+
+    def changed(self, overrides: Mapping[str, Any]) -> "Config":
+        return Config(toml.merged(self.document, toml.nested(overrides)), self.code)
+
+    @functools.cached_property
+    def run(self) -> RunSettings:
+        return RunSettings(**{k: v for k, v in self.document.items() if k in RunSettings.names()})
+
+    @functools.cached_property
+    def unbound_agent(self) -> Agent:
+        """The agent before it is told its spaces."""
+        name = self.document.get("algorithm")
+        factory = self.code.get("algorithm", name, ALGORITHMS)
+        if inspect.isabstract(factory):
+            missing = ", ".join(sorted(factory.__abstractmethods__))  # type: ignore[attr-defined]
+            raise UsageError(f"{name} does not define {missing}.")
+        template = factory()
+        if not isinstance(template, Agent):
+            raise UsageError(f"{name} gave a {type(template).__name__}, not a jaxrl.Agent.")
+        others = [*NAMES, "env", *RunSettings.names()]
+        settings = {key: value for key, value in self.document.items() if key not in others}
+        for key in settings.keys() - template.names():
+            raise self._unknown(key, [*template.names(), *RunSettings.names()])
+        if ":" in str(settings.get("network")):
+            settings["network"] = self.code.get("network", settings["network"], {})
+        return type(template)(**template.values() | settings)
+
+    @functools.cached_property
+    def env(self) -> Env:
+        """With its wrappers."""
+        return self.run.wrap(make(self._env_factory, **self._env_parameters))
+
+    @functools.cached_property
+    def agent(self) -> Agent:
+        return self.unbound_agent.for_spaces(self.env.observation_space, self.env.action_space)
+
+    def as_toml(self) -> str:
+        """Every setting, with its help."""
+        agent = self.unbound_agent.values()
+        if callable(agent.get("network")):
+            agent["network"] = self.document.get("network") or self.code.add(agent["network"])
+        # A class's fields are its parameters. Of a function's, only those given are known.
+        env = self.env.unwrapped
+        parameters = env.values() if self._env_factory is type(env) else self._env_parameters
+        return "\n".join(
+            [
+                "\n".join(toml.line(key, self.document[key]) for key in NAMES) + "\n",
+                _commented(RunSettings, self.run.values()),
+                _commented(type(self.unbound_agent), agent),
+                "[env]\n" + _commented(type(env), parameters),
+            ]
+        )
+
+    @property
+    def _env_factory(self) -> Callable[..., Env]:
+        return self.code.get("environment", self.document.get("environment"), ENVIRONMENTS)
+
+    @property
+    def _env_parameters(self) -> Document:
+        spelling = {name.lower(): name for name in parameter_names(self._env_factory) or ()}
+        given = self.document.get("env", {})
+        return {spelling.get(key.lower(), key): value for key, value in given.items()}
+
+    def _unknown(self, key: str, known: list[str]) -> UsageError:
+        name = str(self.document.get("environment"))
+        if name in ENVIRONMENTS:
+            known += [f"env.{name}" for name in parameter_names(self._env_factory) or ()]
+        return unknown("setting", key, known)
+
+
+def _commented(owner: type[Settings], values: Mapping[str, Any]) -> str:
+    lines = []
+    for key, value in values.items():
+        if value is None:  # TOML has no spelling for it
+            continue
+        field = owner.model_fields.get(key)
+        help = " ".join(field.description.split()) if field and field.description else ""
+        lines.append(f"{toml.line(key, value):<31} # {help}" if help else toml.line(key, value))
+    return "".join(f"{line}\n" for line in lines)

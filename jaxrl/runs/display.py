@@ -1,0 +1,78 @@
+"""Progress on standard error: a live bar on a terminal, and plain lines otherwise."""
+
+import datetime
+import sys
+import time
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class Display:
+    def __init__(self, shown: bool = True) -> None:
+        self._shown = shown
+        self._bar: Progress | None = None
+        self._last_line = -float("inf")
+        self._total = self._done = self._done_before = 0
+        self._began: float | None = None
+        self._return: float | None = None
+
+    def __enter__(self) -> Self:
+        if self._shown and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+            self._bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+            self._task = self._bar.add_task("compiling", total=None)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        if self._bar:
+            self._bar.console.out(message, highlight=False)
+        elif self._shown:
+            print(message, file=sys.stderr, flush=True)
+
+    def expect(self, done: int, total: int) -> None:
+        """Steps over all members."""
+        self._done = self._done_before = done
+        self._total, self._began = total, None
+
+    def advance(self, steps: int, seconds: float, mean_return: float | None) -> None:
+        now = time.monotonic()
+        if self._began is None:
+            self._began = now - seconds
+        self._done += steps
+        self._return = self._return if mean_return is None else mean_return
+        if self._bar:
+            text = self._status(now - self._began)
+            self._bar.update(self._task, completed=self._done, total=self._total, description=text)
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or self._done >= self._total:
+            self._last_line = now
+            self.say(self._status(now - self._began))
+
+    def _status(self, elapsed: float) -> str:
+        speed = max(self._done - self._done_before, 1) / elapsed
+        left = datetime.timedelta(seconds=min(round((self._total - self._done) / speed), 10**9))
+        shown_return = "-" if self._return is None else f"{self._return:.4g}"
+        return (
+            f"{short(self._done)}/{short(self._total)} steps  return {shown_return}  "
+            f"{short(speed)} steps/s  {left} left"
+        )
+
+
+def short(number: float) -> str:
+    """1234567 as 1.23M."""
+    for suffix in ("", "k", "M", "G"):
+        if number < 999.5:
+            return f"{number:.3g}{suffix}"
+        number /= 1000
+    return f"{number:.3g}T"

@@ -1,0 +1,100 @@
+"""Where everything lies in a run folder, and who may write to it."""
+
+import contextlib
+import itertools
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxrl.runs import checkpoints, files
+from jaxrl.runs.wave import Wave
+from jaxrl_envs import UsageError
+
+FORMAT = 1
+
+
+class Folder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.toml"
+        self.summary = self.path / "summary.json"
+        self.metrics = self.path / "metrics.csv"
+        self.curve = self.path / "curve.png"
+        self.tensorboard = self.path / "tensorboard"
+
+    def checkpoints(self, wave: Wave) -> Path:
+        return self.path / "checkpoints" / wave.name
+
+    def policies(self, wave: Wave) -> Path:
+        return self.path / "policies" / wave.name
+
+    def policy(self, wave: Wave, snapshot: int | None = None) -> Path:
+        return self.policies(wave) / f"{'latest' if snapshot is None else snapshot}.npz"
+
+    def waves(self) -> list[Wave]:
+        """Those that have saved anything, each as far as it has come."""
+        records = [file.parent for file in self.path.glob("policies/[0-9]*/progress.json")]
+        records += filter(None, map(checkpoints.latest, self.path.glob("checkpoints/[0-9]*")))
+        waves = sorted(map(Wave.read, records), key=lambda wave: (wave.first, wave.iteration))
+        return list({wave.first: wave for wave in waves}.values())
+
+    def forget_overlapping(self, wave: Wave) -> None:
+        """Remove what these members left in another grouping, before it had a checkpoint."""
+        for part in ("policies", "checkpoints"):
+            for path in self.path.glob(f"{part}/{wave.first}-*"):
+                if path.name != wave.name:
+                    shutil.rmtree(path)
+
+    def read_summary(self) -> dict[str, Any]:
+        with files.reading(self.summary):
+            summary: dict[str, Any] = json.loads(self.summary.read_text("utf-8-sig"))
+            if summary["format"] > FORMAT:
+                raise UsageError(
+                    f"{self.path} is in format {summary['format']}, from a newer jaxrl; this one "
+                    f"reads up to {FORMAT}."
+                )
+        return summary
+
+    def require_run(self) -> None:
+        if not self.config.is_file():
+            reason = "has no config.toml" if self.path.is_dir() else "is not a folder"
+            raise UsageError(f"{self.path} is not a run: it {reason}.")
+        if self.summary.exists():
+            self.read_summary()
+
+    def require_unused(self) -> None:
+        if self.config.exists():
+            raise UsageError(
+                f"{self.path} already holds a run, which is never overwritten. Choose another "
+                f"folder, or continue it with: jaxrl resume {self.path}"
+            )
+        if self.path.exists() and not (self.path.is_dir() and not any(self.path.glob("[!.]*"))):
+            raise UsageError(f"{self.path} exists and is not an empty folder. Choose another.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system lets go of the lock when its process ends, however that happens."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"Another process is writing to {self.path}.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def fresh_path(name: str) -> Path:
+    """runs/NAME-N, for the lowest N that is not taken."""
+    stem = re.sub(r"[^\w.-]+", "_", name)
+    paths = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())

@@ -1,0 +1,86 @@
+"""A trained policy, and the file that holds a wave's policies without the rest of their state."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+import jaxrl_envs
+from jaxrl.agents.agent import Agent
+from jaxrl.runs import files, trees
+from jaxrl_envs import Discrete, UsageError
+from jaxrl_envs.spaces import space_from_json
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Policy:
+    """A greedy policy. It needs neither its environment nor its replay."""
+
+    agent: Agent
+    parameters: Any
+    env_steps: int
+
+    def act(self, observations: ArrayLike) -> np.ndarray:
+        """An action for each of a batch of observations."""
+        return np.array(_act(self.agent, self.parameters, self._checked(observations)))
+
+    def action_values(self, observations: ArrayLike) -> np.ndarray:
+        """[batch, actions], if the agent learns such values."""
+        values = _action_values(self.agent, self.parameters, self._checked(observations))
+        if values is None:
+            raise UsageError(f"{type(self.agent).__name__} has no action values.")
+        return np.array(values)
+
+    def _checked(self, observations: ArrayLike) -> np.ndarray:
+        space, batch = self.agent.observation_space, np.asarray(observations)
+        if batch.ndim == 0 or batch.shape[1:] != space.shape:
+            wanted = ", ".join(["batch", *map(str, space.shape)])
+            raise UsageError(f"Observations must be of shape [{wanted}], not {list(batch.shape)}.")
+        if isinstance(space, Discrete) and not space.contains(batch):
+            raise UsageError(f"Observations must be whole numbers from 0 to {space.n - 1}.")
+        if space.dtype == "uint8" and not np.array_equal(batch, batch.astype(np.uint8)):
+            raise UsageError("Observations must be bytes: whole numbers from 0 to 255.")
+        return batch.astype(space.dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"<Policy of {type(self.agent).__name__} after {self.env_steps:,} steps>"
+
+
+@jax.jit
+def _act(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array:
+    return agent.act(parameters, observations)
+
+
+@jax.jit
+def _action_values(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array | None:
+    return agent.action_values(parameters, observations)
+
+
+def write_policies(path: Path, agent: Agent, policies: Any, env_steps: int) -> None:
+    """`policies` has a leading axis of members."""
+    about = {
+        "observation_space": agent.observation_space.to_json(),
+        "action_space": agent.action_space.to_json(),
+        "env_steps": env_steps,
+    }
+    with files.replacing(path) as file:
+        np.savez(file, allow_pickle=False, _about=json.dumps(about), **trees.flatten(policies))
+
+
+def read_policy(path: Path, agent: Agent, row: int) -> Policy:
+    with files.reading(path), np.load(path, allow_pickle=False) as file:
+        about = json.loads(str(file["_about"]))
+        arrays = {name: file[name][row].copy() for name in file if name != "_about"}
+        spaces = (space_from_json(about[name]) for name in ("observation_space", "action_space"))
+        agent = agent.for_spaces(*spaces)
+    like = _initial_policy.eval_shape(agent)
+    return Policy(agent, trees.unflatten(like, arrays, str(path)), about["env_steps"])
+
+
+@jax.jit
+def _initial_policy(agent: Agent) -> Any:
+    return agent.policy(agent.init(jaxrl_envs.key(0)))

@@ -1,0 +1,86 @@
+"""A stored run, for reading."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.runs import metrics, toml
+from jaxrl.runs.code import Code
+from jaxrl.runs.config import Config
+from jaxrl.runs.folder import Folder
+from jaxrl.runs.policy import Policy, read_policy
+from jaxrl.runs.population import Population
+from jaxrl.runs.wave import Wave
+from jaxrl_envs import UsageError
+
+
+class Run:
+    """What `train`, `resume` and `open_run` give. Each part is read when first asked for."""
+
+    def __init__(self, path: Path | str, code: Code) -> None:
+        self.folder = Folder(path)
+        self.folder.require_run()
+        self.population = Population(Config(toml.nested(toml.read(self.folder.config)), code))
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """config.toml: every setting."""
+        return self.population.base.document
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        """summary.json: the versions, hardware, times and each member's result."""
+        return self.folder.read_summary()
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """metrics.csv, an array for each column: `pandas.DataFrame(run.metrics)` works."""
+        return metrics.as_columns(metrics.read_rows(self.folder.metrics))
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each member's `return_mean`; NaN if it diverged or has not finished."""
+        return np.array([member["return_mean"] for member in self.summary["members"]], float)
+
+    @functools.cached_property
+    def policies(self) -> Sequence[Policy]:
+        """Each member's last policy."""
+        return [self.policy(member) for member in range(len(self.population))]
+
+    def policy(self, member: int = 0, snapshot: int | None = None) -> Policy:
+        """A member's last policy, or the one that was kept at `snapshot` steps."""
+        wave = self.wave_of(member)
+        if snapshot is not None and snapshot not in (kept := self.snapshots(member)):
+            listed = ", ".join(map(str, kept)) or "none; snapshot_every keeps some"
+            raise UsageError(f"There is no snapshot at {snapshot} steps. There are: {listed}.")
+        agent = self.population.config(member).unbound_agent
+        return read_policy(self.folder.policy(wave, snapshot), agent, member - wave.first)
+
+    def snapshots(self, member: int = 0) -> list[int]:
+        """The step counts at which a policy was kept."""
+        kept = self.folder.policies(self.wave_of(member)).glob("*.npz")
+        return sorted(int(file.stem) for file in kept if file.stem.isdecimal())
+
+    def wave_of(self, member: int) -> Wave:
+        if not 0 <= member < len(self.population):
+            raise UsageError(
+                f"{self.path} has members 0 to {len(self.population) - 1}, not {member}."
+            )
+        for wave in self._waves:
+            if member in wave.members:
+                return wave
+        raise UsageError(f"Member {member} has saved no policy yet. Run: jaxrl resume {self.path}")
+
+    @functools.cached_property
+    def _waves(self) -> list[Wave]:
+        return self.folder.waves()
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.population.title} in {self.path}>"

@@ -1,0 +1,64 @@
+"""At which iterations a run logs, evaluates, saves and ends."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from jaxrl.agents.agent import Agent
+from jaxrl.runs.settings import RunSettings
+from jaxrl_envs import UsageError
+from jaxrl_envs.settings import INT32_MAX
+
+_ROWS, _EVALUATIONS = 50, 10
+
+
+class Period(NamedTuple):
+    """Due at the first iteration that reaches each multiple, so that rounding never adds up."""
+
+    iterations: Fraction
+
+    def after(self, iteration: int) -> int:
+        return math.ceil((iteration // self.iterations + 1) * self.iterations)
+
+    def due(self, iteration: int) -> bool:
+        return self.after(iteration - 1) == iteration
+
+
+class Timetable:
+    """Counts in Python integers. The device counts only iterations, so steps cannot overflow."""
+
+    def __init__(self, run: RunSettings, agent: Agent) -> None:
+        self.steps_per_iteration = size = agent.steps_per_iteration
+        self.end = -(-run.total_steps // size)
+        self.warmup = agent.warmup_iterations
+        self.schedule = (run.schedule_steps or run.total_steps) / size
+        self._updates_per_iteration = agent.updates_per_iteration
+        if self.end > INT32_MAX:
+            raise UsageError(
+                f"total_steps = {run.total_steps:,} takes {self.end:,} iterations; the limit is "
+                f"{INT32_MAX:,}. Raise num_envs or rollout_steps."
+            )
+        if self.warmup >= self.end:
+            raise UsageError(
+                f"warmup_steps takes all of total_steps = {run.total_steps:,}, so nothing would "
+                "be learned."
+            )
+
+        def every(steps: int, otherwise: Fraction | int = INT32_MAX + 1) -> Period:
+            return Period(Fraction(steps, size) or Fraction(otherwise))
+
+        self.log = every(run.log_every, Fraction(self.end, _ROWS))
+        self.evaluation = every(run.eval_every, Fraction(self.end, _EVALUATIONS))
+        self.snapshot = every(run.snapshot_every)
+        self.checkpoint = every(run.checkpoint_every)
+
+    def next_stop(self, iteration: int) -> int:
+        periods = (self.log, self.evaluation, self.snapshot, self.checkpoint)
+        phase_end = self.warmup if iteration < self.warmup else self.end
+        return min(phase_end, *(period.after(iteration) for period in periods))
+
+    def learning_iterations(self, start: int, stop: int) -> int:
+        return max(stop - max(start, self.warmup), 0)
+
+    def updates(self, iteration: int) -> int:
+        return self.learning_iterations(0, iteration) * self._updates_per_iteration

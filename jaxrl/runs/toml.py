@@ -1,0 +1,94 @@
+"""Settings as text: files, and KEY=VALUE on the command line."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from jaxrl_envs import UsageError
+
+MAX_BYTES = 2**20
+Document = dict[str, Any]  # settings by name, with the environment's parameters under "env"
+
+_BOOLEAN = re.compile(r"(?<=[=\[,])([ \t]*)(true|false)(?=[ \t]*([,\]#\r\n]|$))", re.IGNORECASE)
+
+
+def read(path: Path | str) -> Document:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise UsageError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+        return _parse(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UsageError(f"Cannot read {path}: it is nested too deeply.") from None
+    except ValueError as error:
+        raise UsageError(f"Cannot read {path}: {error}.") from None
+
+
+def _parse(text: str) -> Document:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # True and FALSE, as Python and spreadsheets spell them
+        return tomllib.loads(_BOOLEAN.sub(lambda match: match[0].lower(), text))
+
+
+def assignments(arguments: Iterable[str]) -> Document:
+    """`KEY=VALUE` and `env.KEY=VALUE`. A value that is not TOML is a string."""
+    document: Document = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not key:
+            raise UsageError(f"{argument!r} is not of the form KEY=VALUE.")
+        try:
+            # Inside brackets, the # of a grid map cannot pass for a comment.
+            (value,) = tomllib.loads(f"value = [{text}]")["value"]
+        except (ValueError, RecursionError):
+            value = text
+        document = merged(document, nested({key.strip(): value}))
+    return document
+
+
+def nested(settings: Mapping[str, Any]) -> Document:
+    """Keys in lower case, with each `env.KEY` moved under "env"."""
+    document: Document = {}
+    for key, value in settings.items():
+        name, dot, parameter = key.partition(".")
+        name = name.lower() if name.lower() == "env" or not dot else key
+        if name != "env":
+            if name in document:
+                raise UsageError(f"{name} is set twice, in different letter case.")
+            document[name] = value
+        elif dot or isinstance(value, Mapping):
+            document["env"] = document.get("env", {}) | ({parameter: value} if dot else dict(value))
+        else:
+            raise UsageError(f"env = {value!r}: env holds parameters, as in env.max_steps=200.")
+    return document
+
+
+def merged(*layers: Mapping[str, Any]) -> Document:
+    """Later layers win, setting by setting."""
+    document: Document = {key: value for layer in layers for key, value in layer.items()}
+    if "env" in document:
+        document["env"] = {k: v for layer in layers for k, v in layer.get("env", {}).items()}
+    return document
+
+
+def line(key: str, value: Any) -> str:
+    """`key = value`, with a list on one line."""
+    if isinstance(value, list | tuple):
+        items = (line("_", item).removeprefix("_ = ") for item in value)
+        return f"{line(key, 0)[:-1]}[{', '.join(items)}]"
+    if isinstance(value, Mapping):
+        return f"{line(key, 0)[:-1]}{{{', '.join(line(*item) for item in value.items())}}}"
+    try:
+        return tomli_w.dumps({key: value.item() if hasattr(value, "item") else value}).strip()
+    except (TypeError, ValueError):
+        raise UsageError(f"{key} = {value!r} cannot be recorded in a TOML file.") from None

@@ -1,0 +1,193 @@
+"""The host's side of training one wave: between chunks it logs, evaluates and saves."""
+
+import math
+import time
+
+import jax
+import numpy as np
+
+from jaxrl.engine import devices, hosts
+from jaxrl.engine.member import Chunk, Report, State
+from jaxrl.engine.program import program_for
+from jaxrl.runs import checkpoints
+from jaxrl.runs.display import Display
+from jaxrl.runs.folder import Folder
+from jaxrl.runs.interrupts import Interrupts
+from jaxrl.runs.metrics import Row
+from jaxrl.runs.plan import Task
+from jaxrl.runs.policy import write_policies
+from jaxrl.runs.population import Population
+from jaxrl.runs.recorder import Recorder
+
+_CHUNK_SECONDS = 0.25  # about how long a signal or the progress bar waits
+_CHECKPOINT_SECONDS = 30
+_TRAINING_PER_SAVE = 30  # times as long as the last save took, which holds saving to about 3%
+
+
+class Trainer:
+    def __init__(
+        self,
+        task: Task,
+        population: Population,
+        folder: Folder,
+        recorder: Recorder,
+        display: Display,
+    ) -> None:
+        self._task, self._wave, self._timetable = task, task.wave, task.timetable
+        self._population, self._folder = population, folder
+        self._recorder, self._display = recorder, display
+        self._config = population.config(task.wave.first)
+        members = [population.member(member) for member in task.wave.members]
+        self._program = program_for(
+            members[0].signature(), task.layout, self._config.run.eval_episodes
+        )
+        self._members = self._program.place([member.as_arrays() for member in members])
+
+    def train(self, interrupts: Interrupts) -> None:
+        """Until the end, until every member has diverged, or until a signal."""
+        wave, timetable = self._wave, self._timetable
+        state, length = self._start(), 1
+        save_at = time.monotonic() + _CHECKPOINT_SECONDS
+        while True:
+            start, began = wave.iteration, time.perf_counter()
+            stop = min(timetable.next_stop(start), start + length)
+            chunk = Chunk(start, stop, timetable.schedule, begins_row=start == wave.row_start)
+            state, report = jax.block_until_ready(
+                self._program.advance(self._members, state, chunk, start < timetable.warmup)
+            )
+            seconds = time.perf_counter() - began
+            wave.train_seconds += seconds
+            wave.iteration, wave.env_steps = stop, stop * timetable.steps_per_iteration
+            wave.updates, wave.returns = timetable.updates(stop), None
+
+            mean_return = self._log(report)
+            steps = (stop - start) * timetable.steps_per_iteration * wave.size
+            self._display.advance(steps, seconds, mean_return)
+            if timetable.snapshot.due(stop):
+                self._write_policies(report, wave.env_steps)
+
+            save_is_late = not self._config.run.checkpoint_every and time.monotonic() > save_at
+            seconds, signal, save_is_late = hosts.gather(
+                seconds, interrupts.received, save_is_late
+            ).max(0)
+            interrupts.received = int(signal)
+            length = max(1, min(8 * length, int((stop - start) * _CHUNK_SECONDS / seconds)))
+            last = wave.returns is not None or bool(signal)
+            if last or save_is_late or timetable.checkpoint.due(stop):
+                began = time.monotonic()
+                self._save(state, report)
+                pause = max(_CHECKPOINT_SECONDS, _TRAINING_PER_SAVE * (time.monotonic() - began))
+                save_at = time.monotonic() + pause
+            if last:
+                return
+
+    def _start(self) -> State:
+        wave, program, policies = self._wave, self._program, self._task.initial_policies
+        checkpoint = checkpoints.latest(self._folder.checkpoints(wave))
+        parts = ["learn", "evaluate"] + ["warm_up"] * (wave.iteration < self._timetable.warmup)
+        if checkpoint:
+            restored: State = checkpoints.restore(
+                checkpoint, program.state_shapes, wave.size * program.layout.shards
+            )
+        else:
+            parts.append("init_from" if policies else "init")
+        self._note_layout()
+        began = time.perf_counter()
+        program.compile(parts)
+        wave.compile_seconds += time.perf_counter() - began
+        if checkpoint:
+            return restored
+        began = time.perf_counter()
+        state = program.init(self._members, policies and program.place(policies))
+        jax.block_until_ready(state)
+        wave.train_seconds += time.perf_counter() - began
+        return state
+
+    def _note_layout(self) -> None:
+        wave, layout = self._wave, self._task.layout
+        here = f"{devices.hardware()['device']} under JAX {jax.__version__}"
+        if layout.shards > 1:
+            here += f", over {layout.shard_devices} devices"
+        if wave.iteration and (wave.members_per_device, wave.trained_on) != (layout.width, here):
+            self._display.say(
+                f"This run had {wave.members_per_device} members per device on {wave.trained_on}, "
+                f"and now has {layout.width} on {here}. Rounding differs, so it will not match an "
+                "unbroken run bit for bit."
+            )
+        wave.members_per_device, wave.trained_on = layout.width, here
+
+    def _log(self, on_device: Report) -> float | None:
+        """Write the rows that are due, and give the wave's mean training return if there are any."""
+        wave, timetable = self._wave, self._timetable
+        evaluating = wave.iteration == timetable.end or timetable.evaluation.due(wave.iteration)
+        if not evaluating and not timetable.log.due(wave.iteration):
+            return None
+        report: Report = self._program.fetch(on_device._replace(policy=None))
+        self._mark_diverged(report.finite)
+        returns = np.full(wave.size, math.nan)
+        if evaluating and not wave.all_diverged:
+            returns = self._program.evaluate(self._members, on_device.policy, wave.iteration)
+            self._mark_diverged(np.isfinite(returns))
+        rows = [
+            self._row(member, report, returns[member - wave.first])
+            for member in wave.members
+            if wave.diverged_at.get(member, wave.env_steps) == wave.env_steps
+        ]
+        wave.row_start = wave.iteration
+        if wave.iteration == timetable.end or wave.all_diverged:
+            wave.returns = [
+                None if member in wave.diverged_at else float(returns[member - wave.first])
+                for member in wave.members
+            ]
+        self._recorder.record(rows)
+        seen = [
+            row["train_return"] for row in rows if math.isfinite(row.get("train_return", math.nan))
+        ]
+        return sum(seen) / len(seen) if seen else None
+
+    def _mark_diverged(self, finite: np.ndarray) -> None:
+        wave = self._wave
+        for member, is_finite in zip(wave.members, finite, strict=False):
+            if not is_finite and member not in wave.diverged_at:
+                wave.diverged_at[member] = wave.env_steps
+                self._display.say(f"Member {member} diverged by step {wave.env_steps:,}.")
+
+    def _row(self, member: int, report: Report, eval_return: float) -> Row:
+        wave, index = self._wave, member - self._wave.first
+        episodes = int(report.finished_episodes[index])
+        row: Row = {
+            "member": member,
+            "seed": self._population.seed(member),
+            "env_steps": wave.env_steps,
+            "updates": wave.updates,
+            "seconds": round(wave.train_seconds, 4),
+            "episodes": episodes,
+        }
+        means = {}
+        if episodes:
+            means["train_return"] = report.finished_score[index] / episodes
+        if not math.isnan(eval_return) and member not in wave.diverged_at:
+            means["eval_return"] = eval_return
+        if learned := self._timetable.learning_iterations(wave.row_start, wave.iteration):
+            means |= {name: sums[index] / learned for name, sums in report.metric_sums.items()}
+        return row | {name: float(f"{mean:.7g}") for name, mean in means.items()}
+
+    def _write_policies(self, report: Report, snapshot: int | None = None) -> None:
+        wave = self._wave
+        policies = jax.tree.map(lambda x: x[: wave.size], self._program.fetch(report.policy))
+        if hosts.is_primary():
+            path = self._folder.policy(wave, snapshot)
+            write_policies(path, self._config.agent, policies, wave.env_steps)
+
+    def _save(self, state: State, report: Report) -> None:
+        """The record of progress comes last: whatever it vouches for is on disk by then."""
+        wave, kept = self._wave, self._config.run.checkpoints
+        self._recorder.sync()
+        self._write_policies(report)
+        wanted = kept == "keep" or (kept == "while_running" and wave.returns is None)
+        if wanted:
+            checkpoints.save(self._folder.checkpoints(wave), wave, state)
+        if hosts.is_primary():
+            wave.write(self._folder.policies(wave))
+        if not wanted:
+            checkpoints.discard(self._folder.checkpoints(wave))

@@ -1,0 +1,46 @@
+"""A wave: consecutive members that train together, and how far they have come."""
+
+from pathlib import Path
+
+import pydantic
+
+from jaxrl.runs import files
+
+
+class Wave(pydantic.BaseModel):
+    first: int
+    size: int
+    iteration: int = 0
+    env_steps: int = 0
+    updates: int = 0
+    row_start: int = 0  # the iteration at which the next row of metrics began
+    train_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    members_per_device: int = 0
+    trained_on: str = ""  # whatever else decides rounding
+    diverged_at: dict[int, int] = {}  # env_steps, by member
+    returns: list[float | None] | None = None  # of the last policy, once training has ended
+
+    @property
+    def members(self) -> range:
+        return range(self.first, self.first + self.size)
+
+    @property
+    def name(self) -> str:
+        return f"{self.first}-{self.first + self.size - 1}"
+
+    @property
+    def all_diverged(self) -> bool:
+        return len(self.diverged_at) == self.size
+
+    def ended(self, total_steps: int) -> bool:
+        return self.returns is not None and (self.env_steps >= total_steps or self.all_diverged)
+
+    def write(self, folder: Path) -> None:
+        files.write_text(folder / "progress.json", self.model_dump_json(indent=2))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Wave":
+        path = folder / "progress.json"
+        with files.reading(path):
+            return cls.model_validate_json(path.read_text("utf-8-sig"))
