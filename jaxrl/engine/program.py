@@ -43,42 +43,32 @@ class Program:
         self._member_shapes = self._shapes(signature.abstract())
         self._policy_shapes = self._shapes(footprint.policy)
 
-    def trace(self, part: str) -> jax.stages.Traced:
-        """One of the parts: init, init_from, warm_up, learn or evaluate."""
+    def function(self, part: str) -> tuple[Any, tuple[Any, ...]]:
+        """A part, jitted, and its arguments' shapes: init, init_from, warm_up, learn or evaluate."""
         members, policies = self._member_shapes, self._policy_shapes
-        chunk = _chunk_arrays(Chunk(0, 0, 1, True))
-        function, each, common = {
-            "init": (self._init, (members, None), ()),
-            "init_from": (self._init, (members, policies), ()),
-            "warm_up": (
-                functools.partial(self._advance, True),
-                (members, self.state_shapes),
-                (chunk,),
-            ),
-            "learn": (
-                functools.partial(self._advance, False),
-                (members, self.state_shapes),
-                (chunk,),
-            ),
-            "evaluate": (self._evaluate, (members, policies), (np.int32(0),)),
-        }[part]
-        donated = (1,) if part in ("warm_up", "learn") else ()
-        mapped = self._map(function, len(common))
-        return jax.jit(mapped, donate_argnums=donated, out_shardings=self._sharding).trace(
-            *each, *common
-        )
+        advancing = (members, self.state_shapes, _chunk_arrays(Chunk(0, 0, 1, True)))
+        parts: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
+            "init": (self._init, (members, None)),
+            "init_from": (self._init, (members, policies)),
+            "warm_up": (functools.partial(self._advance, True), advancing),
+            "learn": (functools.partial(self._advance, False), advancing),
+            "evaluate": (self._evaluate, (members, policies, np.int32(0))),
+        }
+        function, arguments = parts[part]
+        mapped = self._map(function, common=len(arguments) - 2)
+        donated = (1,) if arguments is advancing else ()
+        return jax.jit(mapped, donate_argnums=donated, out_shardings=self._sharding), arguments
 
     def compile(self, parts: Sequence[str]) -> None:
         """Compile the parts not yet compiled, each while the next is being traced."""
         # Splitting an operation over threads only pays when it is large and cores are idle.
         small = self._footprint.working_bytes * self.layout.width <= CPU_CACHE_BYTES
         options = devices.compiler_options(small or self.layout.devices >= devices.cores())
+        pending = {}
         with ThreadPoolExecutor() as pool:
-            pending = {
-                part: pool.submit(self.trace(part).lower().compile, options)
-                for part in parts
-                if part not in self._compiled
-            }
+            for part in (part for part in parts if part not in self._compiled):
+                function, arguments = self.function(part)
+                pending[part] = pool.submit(function.lower(*arguments).compile, options)
         self._compiled |= {part: future.result() for part, future in pending.items()}
 
     def place(self, each_member: Sequence[Any]) -> Any:

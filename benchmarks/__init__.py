@@ -1,0 +1,1 @@
+"""jaxrl beside its peers, in one run: python -m benchmarks [NAME ...]"""

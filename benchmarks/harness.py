@@ -1,0 +1,59 @@
+"""Running a peer or a command in a process of its own, and stating a result."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_PEERS = Path(__file__).parent / "peers"
+_SCRIPTS = {"plain": "plain_loops.py", "rejax": "rejax_agents.py"}
+
+
+class Result(NamedTuple):
+    work: str
+    ours: str
+    other: str = ""
+    ratio: float | None = None  # how many times as fast ours is
+
+    def __str__(self) -> str:
+        ratio = "" if self.ratio is None else f"{self.ratio:.1f}×"
+        return f"| {self.work} | {self.ours} | {self.other} | {ratio} |"
+
+
+def peer(family: str, **arguments: Any) -> Any:
+    """`make bench` puts each family of peers in .venv-FAMILY. Without one, this Python serves."""
+    python = _PEERS.parent.parent / f".venv-{family}/bin/python"
+    command = [python if python.exists() else sys.executable, _PEERS / _SCRIPTS[family]]
+    return json.loads(output([*command, json.dumps(arguments)]).splitlines()[-1])
+
+
+def output(command: Sequence[Any], **environment: str) -> str:
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def jaxrl_command(*arguments: Any, **environment: str) -> str:
+    return output([sys.executable, "-m", "jaxrl", *map(str, arguments)], **environment)
+
+
+def wall_seconds(function: Any, *arguments: Any, **keywords: Any) -> float:
+    began = time.perf_counter()
+    function(*arguments, **keywords)
+    return time.perf_counter() - began
+
+
+def compare_times(work: str, ours: Sequence[float], other: Sequence[float]) -> Result:
+    mine, theirs = statistics.median(ours), statistics.median(other)
+    return Result(work, f"{mine:.3g} s", f"{theirs:.3g} s", theirs / mine)
+
+
+def compare_rates(work: str, steps: int, ours: Sequence[float], other: Sequence[float]) -> Result:
+    mine, theirs = (steps / statistics.median(seconds) / 1e6 for seconds in (ours, other))
+    return Result(work, f"{mine:.3g}M steps/s", f"{theirs:.3g}M steps/s", mine / theirs)

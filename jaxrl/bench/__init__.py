@@ -1,0 +1,1 @@
+"""Timing environments and training on the hardware at hand."""

@@ -1,0 +1,24 @@
+import os
+import tempfile
+
+import jax
+import pytest
+
+# A cache for this test run alone, which its workers and the processes that they start all share.
+if "JAXRL_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jaxrl-test-cache-")
+    os.environ["JAXRL_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _cache.name
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _set_up():
+    from jaxrl.engine import devices
+
+    devices.set_up()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu") and jax.default_backend() != "cpu":
+        pytest.skip("needs several CPU devices, or their exact arithmetic")

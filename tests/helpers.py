@@ -1,0 +1,99 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+import jaxrl
+from jaxrl.runs import checkpoints
+
+# One small shape that many tests share, and so compile once.
+TINY = {
+    "total_steps": 1280,
+    "num_envs": 8,
+    "rollout_steps": 4,
+    "updates": 2,
+    "batch_size": 16,
+    "replay_capacity": 320,
+    "n_step": 3,
+    "hidden": [8],
+    "eval_episodes": 4,
+}
+
+
+def tiny(environment="cartpole", **settings):
+    return jaxrl.train("dqn", environment, progress=False, **TINY | settings)
+
+
+def tiny_arguments(**settings):
+    return [f"{key}={value}" for key, value in (TINY | settings).items()]
+
+
+def launch(*arguments, cwd=None, **environment):
+    paths = os.pathsep.join([str(Path(__file__).parent), *map(os.path.abspath, sys.path)])
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": paths} | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        stdout, stderr = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def command(*arguments, **options):
+    done = finish(launch("-m", "jaxrl", *arguments, **options))
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert process.poll() is None, finish(process).stderr
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def stored_state(folder):
+    """Every array of every wave's last checkpoint, read by Orbax alone."""
+    arrays = {}
+    for wave in sorted(Path(folder, "checkpoints").iterdir()):
+        path = (checkpoints.latest(wave) / "state").absolute()
+        reader = ocp.PyTreeCheckpointer()
+        names = reader.metadata(path).item_metadata.tree
+        as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
+        arrays[wave.name] = reader.restore(path, restore_args=as_numpy)
+    assert arrays
+    return arrays
+
+
+def assert_same(first, second):
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def assert_close(first, second, tolerance=1e-5):
+    def close(a, b):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+    jax.tree.map(close, first, second)
+
+
+def assert_same_run(first, second):
+    assert_same(stored_state(first), stored_state(second))
+    first, second = jaxrl.open_run(first), jaxrl.open_run(second)
+    assert_same(first.metrics | {"seconds": 0}, second.metrics | {"seconds": 0})
+    assert first.summary["members"] == second.summary["members"]

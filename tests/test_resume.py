@@ -1,0 +1,165 @@
+import contextlib
+import signal
+
+import pytest
+
+import jaxrl
+from helpers import (
+    TINY,
+    assert_same,
+    assert_same_run,
+    command,
+    finish,
+    launch,
+    stored_state,
+    tiny,
+    wait_for,
+)
+from jaxrl import UsageError
+from jaxrl.runs import checkpoints
+
+pytestmark = pytest.mark.cpu
+
+SETTINGS = TINY | {"seeds": 2, "members_per_device": 1, "checkpoint_every": 320, "log_every": 96}
+
+# Trains slowly enough for a test to step in, after running the given line.
+VICTIM = f"""
+import os, pathlib, resource, signal, sys, time, jaxrl
+def on_row(row):
+    if row["env_steps"] == int(sys.argv[2]):
+        exec(sys.argv[3])
+jaxrl.train("dqn", "cartpole", out=sys.argv[1], callback=on_row, **{SETTINGS})
+"""
+
+
+def victim(folder, env_steps, line):
+    return launch("-c", VICTIM, folder, env_steps, line, JAX_NUM_CPU_DEVICES="2")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return tiny(out=tmp_path_factory.mktemp("unbroken"), **SETTINGS).path
+
+
+def saved_steps(folder):
+    return [wave.env_steps for wave in jaxrl.open_run(folder).folder.waves()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_a_second_writer_is_refused(unbroken, tmp_path, number):
+    folder, flag = tmp_path / "run", tmp_path / "waiting"
+    wait = f"f = pathlib.Path({str(flag)!r})\nif row['member']:\n f.touch()\n while f.exists(): time.sleep(.01)"
+    process = victim(folder, 480, wait)
+    try:
+        wait_for(flag.exists, process)
+        with pytest.raises(UsageError, match="Another process is writing"):
+            jaxrl.resume(folder)
+        process.send_signal(number)
+    finally:
+        flag.unlink(missing_ok=True)
+    done = finish(process)
+    assert done.returncode == -number
+    assert f"Stopped. Continue with: jaxrl resume {folder}" in done.stderr
+    assert saved_steps(folder) == [480]
+    assert jaxrl.open_run(folder).summary["members"][0]["status"] == "unfinished"
+    command("resume", folder, JAX_NUM_CPU_DEVICES="2")
+    assert_same_run(folder, unbroken)
+
+
+KILL = "os.kill(os.getpid(), signal.SIGKILL)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env_steps", "line", "kept"),
+    [
+        (192, KILL, []),
+        (864, KILL, [640]),
+        (864, f"import tensorstore; tensorstore.open = lambda *a, **k: {KILL}", [640]),
+        (864, f"pathlib.Path.rename = lambda *a: {KILL}", [640]),
+        (1280, f"pathlib.Path.iterdir = lambda *a: {KILL}", None),
+    ],
+    ids=["before any save", "between saves", "in a save", "before its commit", "in the last save"],
+)
+def test_kill_9(unbroken, tmp_path, env_steps, line, kept):
+    assert finish(victim(tmp_path, env_steps, line)).returncode == -signal.SIGKILL
+    assert kept is None or saved_steps(tmp_path) == kept
+    with (tmp_path / "metrics.csv").open("a") as file:
+        file.write("0,0,9")  # a row cut short
+    assert jaxrl.resume(tmp_path, progress=False).summary["finished"]
+    assert_same_run(tmp_path, unbroken)
+    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["1280"]
+
+
+@pytest.mark.slow
+def test_a_full_disk_keeps_the_last_good_checkpoint(unbroken, tmp_path):
+    fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))"
+    done = finish(victim(tmp_path, 384, fill))
+    assert "Cannot save a checkpoint" in done.stderr
+    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["320"]
+    jaxrl.resume(tmp_path, progress=False)
+    assert_same_run(tmp_path, unbroken)
+
+
+def interrupted(folder, env_steps, **settings):
+    def on_row(row):
+        if row["env_steps"] == env_steps and row["member"] == settings.get("seeds", 1) - 1:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        tiny(out=folder, callback=on_row, **settings)
+
+
+def test_stopping_in_a_later_wave_repeats_no_earlier_one(tmp_path):
+    settings = SETTINGS | {"seeds": 6}
+    interrupted(tmp_path / "broken", 864, **settings)
+    assert saved_steps(tmp_path / "broken") == [1280, 640]
+    rows = []
+    jaxrl.resume(tmp_path / "broken", callback=rows.append, progress=False)
+    assert {row["member"] for row in rows} == {4, 5}
+    assert_same_run(tmp_path / "broken", tiny(out=tmp_path / "whole", **settings).path)
+
+
+def test_metrics_saved_by_a_spreadsheet_are_kept(unbroken, tmp_path):
+    interrupted(tmp_path, 864, **SETTINGS)
+    file = tmp_path / "metrics.csv"
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    jaxrl.resume(tmp_path, progress=False)
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_extending_keeps_the_schedules_and_says_when_they_are_spent(tmp_path, capsys):
+    short, long = tmp_path / "short", tmp_path / "long"
+    tiny(out=short, total_steps=640, log_every=64)
+    run = jaxrl.resume(short, total_steps=1280)
+    assert "learning rate is zero from step 640" in capsys.readouterr().err
+    assert run.summary["env_steps"] == 1280
+    jaxrl.train("dqn", "cartpole", config=run.folder.config, out=long, progress=False)
+    assert_same(stored_state(short), stored_state(long))
+
+
+def test_what_cannot_change(unbroken):
+    for settings, message in [
+        ({"gamma": 0.5}, "gamma cannot change"),
+        ({"total_steps": 64}, "taken 1,280 already"),
+        ({"total_step": 64}, "Did you mean 'total_steps'"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            jaxrl.resume(unbroken, **settings)
+    assert jaxrl.open_run(unbroken).config["total_steps"] == 1280
+
+
+@pytest.mark.slow
+def test_another_layout_is_announced(tmp_path):
+    interrupted(tmp_path, 864, **SETTINGS)
+    assert "bit for bit" in command("resume", tmp_path, JAX_NUM_CPU_DEVICES="1").stderr
+    assert jaxrl.open_run(tmp_path).summary["finished"]
+
+
+def test_a_ring_of_prime_length_is_not_saved_as_a_file_per_step(tmp_path):
+    run = tiny(
+        out=tmp_path, num_envs=1, rollout_steps=2, replay_capacity=2 * 1_000_003, total_steps=4
+    )
+    checkpoint = checkpoints.latest(run.folder.checkpoints(run.wave_of(0)))
+    assert sum(path.is_file() for path in checkpoint.rglob("*")) < 200
