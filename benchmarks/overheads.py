@@ -52,7 +52,8 @@ def memory() -> Iterator[Result]:
             state = size * seeds * 42  # two observations, an action, a reward and two flags
             yield Result(
                 f"Peak memory above idle JAX, {state / 1e9:.1f} GB of replay, seeds={seeds}",
-                f"{(training - idle) / state:.2f} times the state; {(resuming - idle) / state:.2f} to resume",
+                f"{(training - idle) / state:.2f} times the state; "
+                f"{(resuming - idle) / state:.2f} to resume",
             )
 
 

@@ -75,7 +75,10 @@ def stored_state(folder):
         reader = ocp.PyTreeCheckpointer()
         names = reader.metadata(path).item_metadata.tree
         as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
-        arrays[wave.name] = reader.restore(path, restore_args=as_numpy)
+        first, last = map(int, wave.name.split("-"))
+        rows = (last - first + 1) * jaxrl.open_run(folder).config["shards"]  # less any padding
+        restored = reader.restore(path, restore_args=as_numpy)
+        arrays[wave.name] = {name: array[:rows] for name, array in restored.items()}
     assert arrays
     return arrays
 

@@ -102,7 +102,8 @@ def test_train_takes_every_core_unless_jax_has_started(tmp_path):
     )
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["hardware"]["devices"] == len(os.sched_getaffinity(0))
-    script = "import jax, jaxrl; jax.devices(); jaxrl.train('probes:Bandit', 'probes:Constant', total_steps=64, seeds=3)"
+    script = "import jax, jaxrl; jax.devices()\n"
+    script += "jaxrl.train('probes:Bandit', 'probes:Constant', total_steps=64, seeds=3)"
     assert "3 members, on 1 of 1 CPU devices" in finish(launch("-c", script)).stderr
 
 

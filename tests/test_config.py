@@ -76,7 +76,8 @@ def test_every_preset_is_valid_and_every_setting_has_help(algorithm):
 def test_a_file_as_people_save_it(tmp_path):
     file = tmp_path / "settings.toml"
     file.write_bytes(
-        b'\xef\xbb\xbfAlgorithm = "DQN"\r\n\r\nDueling = True\r\nLOSS = "Huber"\r\n[Env]\r\nGravity = 1\r\n'
+        b'\xef\xbb\xbfAlgorithm = "DQN"\r\n\r\nDueling = True\r\n'
+        b'LOSS = "Huber"\r\n[Env]\r\nGravity = 1\r\n'
     )
     config = configure("DQN", "CartPole", {}, file=file)
     assert (config.agent.dueling, config.agent.loss, config.env.unwrapped.gravity) == (

@@ -55,7 +55,7 @@ def test_every_program_lowers_for_cuda_and_tpu_without_a_host_callback(config, w
         exported = jax.export.export(function, platforms=["cuda", "tpu"])(*arguments)
         assert exported.platforms == ("cuda", "tpu")
         assert not re.search(
-            "callback|infeed|outfeed|stablehlo.(send|recv)", exported.mlir_module()
+            r"@\w*callback|stablehlo.(infeed|outfeed|send|recv)", exported.mlir_module()
         )
 
 

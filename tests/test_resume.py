@@ -49,7 +49,8 @@ def saved_steps(folder):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_a_second_writer_is_refused(unbroken, tmp_path, number):
     folder, flag = tmp_path / "run", tmp_path / "waiting"
-    wait = f"f = pathlib.Path({str(flag)!r})\nif row['member']:\n f.touch()\n while f.exists(): time.sleep(.01)"
+    wait = f"if row['member']:\n f = pathlib.Path({str(flag)!r})\n f.touch()\n"
+    wait += " while f.exists(): time.sleep(.01)"
     process = victim(folder, 480, wait)
     try:
         wait_for(flag.exists, process)
@@ -78,7 +79,7 @@ KILL = "os.kill(os.getpid(), signal.SIGKILL)"
         (864, KILL, [640]),
         (864, f"import tensorstore; tensorstore.open = lambda *a, **k: {KILL}", [640]),
         (864, f"pathlib.Path.rename = lambda *a: {KILL}", [640]),
-        (1280, f"pathlib.Path.iterdir = lambda *a: {KILL}", None),
+        (1280, f"import shutil; shutil.rmtree = lambda *a, **k: {KILL}", None),
     ],
     ids=["before any save", "between saves", "in a save", "before its commit", "in the last save"],
 )
@@ -97,7 +98,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(unbroken, tmp_path):
     fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))"
     done = finish(victim(tmp_path, 384, fill))
     assert "Cannot save a checkpoint" in done.stderr
-    assert [path.name for path in tmp_path.glob("checkpoints/*/*")] == ["320"]
+    assert saved_steps(tmp_path) == [320]
     jaxrl.resume(tmp_path, progress=False)
     assert_same_run(tmp_path, unbroken)
 

@@ -44,8 +44,11 @@ def check_shapes(env: Env) -> None:
     def one_step(env: Env) -> tuple[Any, ...]:
         key = random.key(0)
         state = env.reset(key)
-        step = env.step(key, state, env.action_space.sample(key))
-        _require(isinstance(step, Step), env, "step must return a Step")
+        action, bare = env.action_space.sample(key), env.unwrapped
+        if bare.action_space == env.action_space:
+            is_step = isinstance(bare.step(key, bare.reset(key), action), Step)
+            _require(is_step, env, "step must return a Step")
+        step = env.step(key, state, action)
         return state, step.completed(), env.observe(state), env.legal_actions(state)
 
     try:
@@ -56,11 +59,8 @@ def check_shapes(env: Env) -> None:
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         raise ConformanceError(f"{_name(env)} cannot be traced by JAX. {cause}") from error
 
-    _require(
-        jax.tree.structure(state) == jax.tree.structure(step.state),
-        env,
-        "reset and step give states of different structure",
-    )
+    structures = {jax.tree.structure(state), jax.tree.structure(step.state)}
+    _require(len(structures) == 1, env, "reset and step give states of different structure")
     leaves = zip(jax.tree.leaves_with_path(state), jax.tree.leaves(step.state), strict=True)
     for (path, before), after in leaves:
         field = jax.tree_util.keystr(path).replace(".inner", "")

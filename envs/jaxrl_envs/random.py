@@ -30,6 +30,7 @@ def _mix(x: jax.Array) -> jax.Array:
     return x ^ (x >> 15)
 
 
+@jax.jit(static_argnums=2)  # traced and lowered once for each shape, not once for each use
 def _hash(words: jax.Array, counter: jax.Array, use: int) -> jax.Array:
     salt = np.uint32(use)
     return _mix(_mix(counter + (words[0] ^ salt)) ^ (words[1] + salt))

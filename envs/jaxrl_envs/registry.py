@@ -29,13 +29,16 @@ def make(name: str | EnvFactory, /, **parameters: Any) -> Env:
         inspect.signature(factory).bind(**parameters)
     except TypeError as error:
         raise UsageError(f"{name_of(factory)} cannot be called: {error}.") from None
-    if inspect.isabstract(factory):
-        missing = ", ".join(sorted(factory.__abstractmethods__))  # type: ignore[attr-defined]
-        raise UsageError(f"{name_of(factory)} does not define {missing}.")
+    require_complete(factory)
     env = factory(**parameters)
     if not isinstance(env, Env):
         raise UsageError(f"{name_of(factory)} gave a {type(env).__name__}, not a jaxrl_envs.Env.")
     return time_limited(env)
+
+
+def require_complete(factory: Callable[..., Any]) -> None:
+    if missing := getattr(factory, "__abstractmethods__", None):
+        raise UsageError(f"{name_of(factory)} does not define {', '.join(sorted(missing))}.")
 
 
 def parameter_names(factory: EnvFactory) -> list[str] | None:

@@ -190,7 +190,7 @@ def time_limited(env: Env) -> Env:
         if isinstance(layer, TimeLimit):
             return env
         layer = layer.env
-    return TimeLimit(env)
+    return TimeLimit(env=env)
 
 
 def select(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:

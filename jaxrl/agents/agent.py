@@ -13,8 +13,10 @@ from jaxrl_envs.settings import Settings
 
 Metrics = dict[str, jax.Array]
 
+MAX_STEPS_PER_ITERATION = 2**29  # with replay's capacity, it keeps indices within 32 bits
 
-class Clock(struct.PyTreeNode):  # type: ignore[no-untyped-call]
+
+class Clock(struct.PyTreeNode):
     """What the engine tells an agent about the step that it is taking."""
 
     iteration: jax.Array  # [] from 0, and common to a population
@@ -48,6 +50,15 @@ class Agent(Settings):
 
     # The sizes that a data-parallel run divides among its shards.
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs",)
+
+    @pydantic.model_validator(mode="after")
+    def _can_be_indexed(self) -> Self:
+        if self.steps_per_iteration > MAX_STEPS_PER_ITERATION:
+            raise ValueError(
+                f"num_envs × rollout_steps is {self.steps_per_iteration:,}; the limit is "
+                f"{MAX_STEPS_PER_ITERATION:,}."
+            )
+        return self
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Any:

@@ -34,7 +34,8 @@ def configure(
     if isinstance(environment, TimeLimit) and not isinstance(environment.env, Wrapper):
         environment = environment.env.replace(max_steps=environment.max_steps)
     if isinstance(environment, Env) and not isinstance(environment, Wrapper):
-        environment, given = type(environment), toml.merged({"env": environment.values()}, given)
+        given = toml.merged({"env": environment.values()}, given)
+        environment = type(environment)
     if callable(given.get("network")) or isinstance(given.get("network"), str):
         given["network"] = code.add(given["network"])
 

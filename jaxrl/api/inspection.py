@@ -90,7 +90,7 @@ def render(
     trust: Iterable[Any] = (),
     **settings: Any,
 ) -> Path:
-    """Animate a member's greedy policy as a GIF. The settings are `episodes`, `steps` and `seed`."""
+    """Animate a member's greedy policy as a GIF. Settings: `episodes`, `steps` and `seed`."""
     chosen, file = RenderSettings(**settings), Path(out)
     if file.suffix.lower() != ".gif" or file.is_dir():
         raise UsageError(f"{file} must be the name of a .gif file.")

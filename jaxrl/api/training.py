@@ -53,15 +53,15 @@ def train(
     Args:
         algorithm: A built-in name, `module:factory`, an `Agent` or its class.
         environment: A built-in name, `module:factory`, an `Env` or its factory.
-        out: The run folder, which must not hold anything yet. Without one, nothing outlasts the run
-            that is returned.
+        out: The run folder, which must not hold anything yet. Without one, nothing outlasts the
+            run that is returned.
         env_params: The environment's parameters.
         preset: The tuned settings to start from.
         config: A TOML file of settings, which override the preset's.
         callback: Called with each row of metrics, as a dict.
         progress: Whether to report on standard error.
         trust: Code that `config` or `init_from` names, and that may be imported.
-        **settings: `seed`, `seeds`, and all else that `jaxrl config` lists. These override the rest.
+        **settings: `seed`, `seeds`, and all else that `jaxrl config` lists. These come last.
     """
     devices.set_up()
     given = toml.merged(toml.nested(settings), toml.nested({"env": env_params or {}}))
@@ -177,6 +177,6 @@ def _mention_spent_schedule(config: Config, display: Display) -> None:
     if 0 < run.schedule_steps < run.total_steps and config.agent.final_learning_rate == 0:
         display.say(
             f"Schedules keep their length, so the learning rate is zero from step "
-            f"{run.schedule_steps:,} on and nothing more is learned. To learn more, start a new run "
-            "with init_from."
+            f"{run.schedule_steps:,} on and nothing more is learned. To learn more, start a new "
+            "run with init_from."
         )

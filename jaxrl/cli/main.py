@@ -1,8 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that --help is instant."""
 
+import atexit
+import gc
 import json
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -79,11 +82,17 @@ def train(
     from jaxrl.runs.folder import fresh_path
 
     flags = {name: value for name, value in (("seed", seed), ("seeds", seeds)) if value is not None}
-    given = _parse(settings, jaxrl.train) | flags
-    out = out or fresh_path(f"{algorithm}-{environment}")
-    run = jaxrl.train(
-        algorithm, environment, out=out, preset=preset, config=config, trust=trust or (), **given
-    )
+    given: dict[str, Any] = _parse(settings, jaxrl.train) | flags
+    with nullcontext(out) if out else fresh_path(f"{algorithm}-{environment}") as folder:
+        run = jaxrl.train(
+            algorithm,
+            environment,
+            out=folder,
+            preset=preset,
+            config=config,
+            trust=trust or (),
+            **given,
+        )
     printing.results(run, as_json)
 
 
@@ -181,6 +190,9 @@ def _parse(arguments: list[str] | None, function: Any = None) -> dict[str, Any]:
 
 
 def main() -> None:
+    # Importing and tracing make millions of objects that live on. Looking them over is wasted time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     sys.path.append(os.getcwd())  # noqa: PTH109  (module:factory may lie here; it shadows nothing)
     try:
         app(prog_name="jaxrl")

@@ -34,7 +34,8 @@ class Footprint(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def measure(signature: Signature, eval_episodes: int) -> Footprint:
     member = signature.abstract()
-    index, fraction = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((), np.float32)
+    index: Any = jax.ShapeDtypeStruct((), np.int32)
+    fraction: Any = jax.ShapeDtypeStruct((), np.float32)
     state = one.init.eval_shape(member, index, None)
     traced = one.iterate.trace(member, state, Clock(index, fraction), index)
     after, metrics = traced.out_info

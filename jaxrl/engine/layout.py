@@ -69,10 +69,11 @@ def choose(
     if not spread:
         groups = min(groups, math.ceil(members / width))
     if room(groups) < width:
+        state, working = (decimal(size * shards) for size in footprint[2:])
+        shared = f", and {width} must share a device" if width > 1 else ""
         raise UsageError(
-            f"The run does not fit in memory: a member needs {decimal(footprint.state_bytes * shards)}"
-            f" for its state and about {decimal(footprint.working_bytes * shards)} to work in, "
-            f"{width} must share a device, and {decimal(free)} can be used. Lower replay_capacity, "
-            "num_envs, batch_size, updates, hidden or members_per_device."
+            f"The run does not fit in memory: {decimal(free)} can be used, but a member needs "
+            f"{state} for its state and about {working} to work in{shared}. Lower "
+            "replay_capacity, num_envs, batch_size, updates or hidden."
         )
     return Layout(width, groups, shards, shard_devices)

@@ -29,7 +29,9 @@ class Program:
     def __init__(self, signature: Signature, layout: Layout, eval_episodes: int) -> None:
         self.layout = layout
         self._mesh = layout.mesh()
-        self._sharding = NamedSharding(self._mesh, _EACH)
+        self._sharding: jax.sharding.Sharding = NamedSharding(self._mesh, _EACH)
+        if layout.devices == 1:  # a mesh would change the types, and so repeat the sizing's trace
+            self._sharding = jax.sharding.SingleDeviceSharding(self._mesh.devices.item())
         self._eval_episodes = eval_episodes
         self._compiled: dict[str, Any] = {}
         named = {
@@ -44,7 +46,7 @@ class Program:
         self._policy_shapes = self._shapes(footprint.policy)
 
     def function(self, part: str) -> tuple[Any, tuple[Any, ...]]:
-        """A part, jitted, and its arguments' shapes: init, init_from, warm_up, learn or evaluate."""
+        """A part, jitted, and the shapes of its arguments."""
         members, policies = self._member_shapes, self._policy_shapes
         advancing = (members, self.state_shapes, _chunk_arrays(Chunk(0, 0, 1, True)))
         parts: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {

@@ -19,7 +19,8 @@ def tables(algorithm: str) -> dict[str, dict[str, Any]]:
 def get(algorithm: str, environment: str, name: str) -> dict[str, Any]:
     """`none` is the agent's own defaults, and so is `default` where nothing was tuned."""
     found = tables(algorithm)
-    presets = {"default": {}, "none": {}} | found.get("any", {}) | found.get(environment, {})
+    presets: dict[str, Any] = {"default": {}, "none": {}}
+    presets |= found.get("any", {}) | found.get(environment, {})
     if name.lower() not in presets:
         raise unknown("preset", name, presets)
     return dict(presets[name.lower()])

@@ -31,7 +31,7 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
         return
     arrays = trees.flatten(state)
     chunks = {name: ocp.SaveArgs(chunk_byte_size=_chunk_bytes(x)) for name, x in arrays.items()}
-    _remove(partial)
+    prune(folder)
     try:
         with _checkpointer() as checkpointer:
             save_args = ocp.args.PyTreeSave(arrays, save_args=chunks)
@@ -44,7 +44,15 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
         cause = str(error).partition(" [source locations")[0]
         raise OSError(f"Cannot save a checkpoint in {folder}: {cause}") from None
     hosts.wait_for_all()
-    _remove(*(path for path in folder.iterdir() if path != whole))
+    prune(folder)
+
+
+def prune(folder: Path) -> None:
+    """Remove all but the latest checkpoint: older ones, and what a crash left half written."""
+    if hosts.is_primary() and folder.exists():
+        for path in set(folder.iterdir()) - {latest(folder)}:
+            shutil.rmtree(path, ignore_errors=True)
+    hosts.wait_for_all()
 
 
 def restore(checkpoint: Path, like: Any, rows: int) -> Any:
@@ -105,10 +113,3 @@ def _chunk_bytes(array: jax.Array) -> int:
             (factor, divisor + 1) if factor % divisor else (factor // divisor, divisor)
         )
     return max(_CHUNK_BYTES, array.nbytes // length * factor)
-
-
-def _remove(*paths: Path) -> None:
-    if hosts.is_primary():
-        for path in paths:
-            shutil.rmtree(path, ignore_errors=True)
-    hosts.wait_for_all()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ from jaxrl.runs.settings import RunSettings
 from jaxrl.runs.toml import Document
 from jaxrl_envs import ENVIRONMENTS, Env, UsageError, make
 from jaxrl_envs.errors import unknown
-from jaxrl_envs.registry import parameter_names
+from jaxrl_envs.registry import parameter_names, require_complete
 from jaxrl_envs.settings import Settings
 
 NAMES = ("algorithm", "environment")
@@ -39,9 +38,7 @@ class Config:
         """The agent before it is told its spaces."""
         name = self.document.get("algorithm")
         factory = self.code.get("algorithm", name, ALGORITHMS)
-        if inspect.isabstract(factory):
-            missing = ", ".join(sorted(factory.__abstractmethods__))  # type: ignore[attr-defined]
-            raise UsageError(f"{name} does not define {missing}.")
+        require_complete(factory)
         template = factory()
         if not isinstance(template, Agent):
             raise UsageError(f"{name} gave a {type(template).__name__}, not a jaxrl.Agent.")

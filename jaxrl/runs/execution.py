@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from jaxrl.engine import devices, hosts
-from jaxrl.runs import files, metrics
+from jaxrl.runs import checkpoints, files, metrics
 from jaxrl.runs.display import Display
 from jaxrl.runs.folder import Folder
 from jaxrl.runs.interrupts import Interrupts
@@ -34,7 +34,8 @@ def execute(
     planned = {member for task in tasks for member in task.wave.members}
     waves = [wave for wave in folder.waves() if wave.first not in planned]
     waves += [task.wave for task in tasks]
-    hosts.wait_for_all()
+    for wave in waves:
+        checkpoints.prune(folder.checkpoints(wave))
     recorder = Recorder(folder, waves, population.base.run.tensorboard, callback)
 
     def write_summary() -> None:

@@ -93,8 +93,19 @@ class Folder:
             lock.release()
 
 
-def fresh_path(name: str) -> Path:
-    """runs/NAME-N, for the lowest N that is not taken."""
+@contextlib.contextmanager
+def fresh_path(name: str) -> Iterator[Path]:
+    """runs/NAME-N, for the lowest N not taken. It is made at once, so no other process picks it."""
     stem = re.sub(r"[^\w.-]+", "_", name)
-    paths = (Path("runs", f"{stem}-{number}") for number in itertools.count(1))
-    return next(path for path in paths if not path.exists())
+    Path("runs").mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        path = Path("runs", f"{stem}-{number}")
+        with contextlib.suppress(FileExistsError):
+            path.mkdir(parents=True)
+            break
+    try:
+        yield path
+    finally:
+        with contextlib.suppress(OSError):  # each goes only if nothing was written to it
+            path.rmdir()
+            path.parent.rmdir()

@@ -71,4 +71,4 @@ class RunSettings(Settings):
             env = ActionRepeat(env, repeat=self.action_repeat)
         if self.frame_stack > 1:
             env = FrameStack(env, frames=self.frame_stack)
-        return ClipRewards(env) if self.clip_rewards else env
+        return ClipRewards(env=env) if self.clip_rewards else env

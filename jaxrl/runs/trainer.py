@@ -117,7 +117,7 @@ class Trainer:
         wave.members_per_device, wave.trained_on = layout.width, here
 
     def _log(self, on_device: Report) -> float | None:
-        """Write the rows that are due, and give the wave's mean training return if there are any."""
+        """Write the rows that are due, and give their mean training return."""
         wave, timetable = self._wave, self._timetable
         evaluating = wave.iteration == timetable.end or timetable.evaluation.due(wave.iteration)
         if not evaluating and not timetable.log.due(wave.iteration):

@@ -67,4 +67,4 @@ def test_parameters_can_be_mapped_over():
         )
 
     slow, fast = jax.vmap(fall)(np.array([1.0, 10.0]))
-    assert fast == pytest.approx(10 * slow, rel=1e-5)
+    assert fast == pytest.approx(10 * float(slow), rel=1e-5)

@@ -90,7 +90,7 @@ def test_simulation_agrees_with_the_solver():
     steps = jax.device_get(jax.lax.scan(play, envs, jax.random.split(jaxrl_envs.key(1), 100))[1])
     first_episode = np.cumsum(steps.terminated, axis=0) - steps.terminated == 0
     returns = (steps.reward * first_episode).sum(axis=0)
-    assert returns.mean() == pytest.approx(solution.start_value, abs=4 * returns.std() / 141)
+    assert returns.mean() == pytest.approx(solution.start_value, abs=4 * float(returns.std()) / 141)
     np.testing.assert_allclose(policy_values(world, solution.policy), solution.values, atol=1e-9)
 
 
@@ -110,8 +110,8 @@ def test_maps_as_people_type_them(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("S.+/..", "Row 2 of the map has 2 cells, but row 1 has 3"),
-        ("S.+/.x.", "Row 2, column 2 of the map is 'x'"),
+        ("S.+/..", "row 2 of the map has 2 cells, but row 1 has 3"),
+        ("S.+/.x.", "row 2, column 2 of the map is 'x'"),
         ("S.1", "exits with a sign"),
         ("..+", "no start"),
         ("", "no start"),

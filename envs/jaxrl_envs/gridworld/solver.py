@@ -29,7 +29,7 @@ def value_iteration(env: Env, gamma: float = 1.0) -> Solution:
     layout = model.layout
     if gamma == 1 and model.world.step_reward < 0:
         anything = np.ones(layout.neighbours.shape, bool)
-        for cell in np.flatnonzero(layout.free & (model.ways_out(anything) < 0)):
+        for cell in np.flatnonzero(layout.free & (model.ways_out(anything) < 0)).tolist():
             raise UsageError(
                 f"No exit can be reached from {layout.place(cell)}, so at gamma = 1 its value is "
                 "minus infinity. Use gamma < 1 or make it a wall."

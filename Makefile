@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The accelerator's extra: cuda, cuda12, tpu, or nothing. CUDA 13 needs driver 580.
+NVIDIA_DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+	| sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+TPU := $(shell grep -sl 0x1ae0 /sys/bus/pci/devices/*/vendor | sed 's/vendor$$/device/' \
+	| xargs grep -slE '0x00(27|56|5e|62|63|6f|76)' /dev/null)
+ACCELERATOR ?= $(if $(NVIDIA_DRIVER),$(shell [ $(NVIDIA_DRIVER) -ge 580 ] && echo cuda || echo cuda12),$(if $(TPU),tpu))
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: setup demo test lint bench
+
+setup: $(VENV)/.core
+
+demo: setup
+	@out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
+	$(BIN)/jaxrl train dqn cartpole --out $$out && \
+	$(BIN)/jaxrl render $$out --out $$out/policy.gif >/dev/null && \
+	echo "Look at $$out/curve.png and $$out/policy.gif"
+
+test: $(VENV)/.extra-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.extra-test $(VENV)/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup .venv-plain/.installed .venv-rejax/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/.core: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e ".$(if $(ACCELERATOR),[$(ACCELERATOR)])"
+	@touch $@
+
+$(VENV)/.extra-%: $(VENV)/.core
+	$(INSTALL) -e ".[$*]"
+	@touch $@
+
+# Each family of peers has an environment of its own, since their requirements conflict.
+.venv-%/.installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check -r $< \
+		$(if $(ACCELERATOR),"jax[$(ACCELERATOR:cuda=cuda13)]")
+	@touch $@
