@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import dqn, overheads
+from benchmarks import dqn, overheads, sweeps
 from jaxrl.engine import devices
 from jaxrl.runs.summary import versions
 
@@ -17,6 +17,8 @@ BENCHMARKS = {
         overheads.capacity,
         overheads.memory,
         overheads.checkpoints,
+        sweeps.sweep,
+        sweeps.population,
     )
 }
 

@@ -62,7 +62,7 @@ def equal_work() -> Iterator[Result]:
         title = (
             f"DQN, {num_envs:,} environments, batch {batch_size:,}, {seeds} seed{'s' * (seeds > 1)}"
         )
-        for sharded in (False, True) if seeds == 8 else (False,):
+        for sharded in (False, True) if seeds == 8 and devices.on_cpu() else (False,):
             other = peer("plain", name="dqn", work=work, seeds=seeds, sharded=sharded, repeats=3)
             suffix = ", the loop given a device per core" * sharded
             yield compare_rates(title + suffix, ours.steps, ours.seconds, other["seconds"])

@@ -29,7 +29,9 @@ def peer(family: str, **arguments: Any) -> Any:
     """`make bench` puts each family of peers in .venv-FAMILY. Without one, this Python serves."""
     python = _PEERS.parent.parent / f".venv-{family}/bin/python"
     command = [python if python.exists() else sys.executable, _PEERS / _SCRIPTS[family]]
-    return json.loads(output([*command, json.dumps(arguments)]).splitlines()[-1])
+    cpu_devices = str(os.cpu_count() if arguments.get("sharded") else 1)
+    printed = output([*command, json.dumps(arguments)], JAX_NUM_CPU_DEVICES=cpu_devices)
+    return json.loads(printed.splitlines()[-1])
 
 
 def output(command: Sequence[Any], **environment: str) -> str:

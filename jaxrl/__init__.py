@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl.agents.agent import Agent, Clock
     from jaxrl.api.inspection import evaluate, load, open_run, render
+    from jaxrl.api.reporting import report
+    from jaxrl.api.sweeping import sweep
     from jaxrl.api.training import resume, train
+    from jaxrl.engine.hosts import join_hosts
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.run import Run
+    from jaxrl.sweeps.results import Sweep
     from jaxrl_envs import UsageError
 
 __version__ = "0.1.0"
@@ -18,12 +22,16 @@ __all__ = [
     "Clock",
     "Policy",
     "Run",
+    "Sweep",
     "UsageError",
     "evaluate",
+    "join_hosts",
     "load",
     "open_run",
     "render",
+    "report",
     "resume",
+    "sweep",
     "train",
 ]
 
@@ -31,6 +39,10 @@ __all__ = [
 _HOMES = {
     "jaxrl.agents.agent": ("Agent", "Clock"),
     "jaxrl.api.inspection": ("evaluate", "load", "open_run", "render"),
+    "jaxrl.api.reporting": ("report",),
+    "jaxrl.api.sweeping": ("sweep",),
+    "jaxrl.engine.hosts": ("join_hosts",),
+    "jaxrl.sweeps.results": ("Sweep",),
     "jaxrl.api.training": ("resume", "train"),
     "jaxrl.runs.policy": ("Policy",),
     "jaxrl.runs.run": ("Run",),

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -100,3 +101,12 @@ def assert_same_run(first, second):
     first, second = jaxrl.open_run(first), jaxrl.open_run(second)
     assert_same(first.metrics | {"seconds": 0}, second.metrics | {"seconds": 0})
     assert first.summary["members"] == second.summary["members"]
+
+
+def interrupted(folder, env_steps, **settings):
+    def on_row(row):
+        if row["env_steps"] == env_steps and row["member"] == settings.get("seeds", 1) - 1:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        tiny(out=folder, callback=on_row, **settings)

@@ -174,3 +174,33 @@ class Bandit(Agent):
 
 def linear(outputs):
     return nn.Dense(outputs)
+
+
+class Archer(Bandit):
+    """Its action is its `aim`, unless it is `reckless`, which makes it diverge."""
+
+    aim: float = number(0.0, "")
+    reckless: float = number(0.0, "")
+    arrows: int = count(1, "")
+
+    def init(self, key):
+        return jnp.full(self.arrows, self.aim) + jnp.where(self.reckless > 0, jnp.nan, 0)
+
+    def step(self, key, state, envs, clock):
+        return state, self.collect(key, envs, lambda _, seen: self.act(state, seen))[0], {}
+
+    def act(self, policy, observations):
+        return jnp.full(len(observations), policy[0])
+
+
+class Target(Constant):
+    """Pays minus the squared miss, with a little noise."""
+
+    centre: float = number(0.3, "")
+
+    @property
+    def action_space(self):
+        return Box(-10, 10, ())
+
+    def step(self, key, state, action):
+        return Step(state, 1e-3 * jax.random.normal(key) - (action - self.centre) ** 2, True)

@@ -44,6 +44,23 @@ def test_from_training_to_an_animation(cli, tmp_path):
     assert (tmp_path / "a.gif").read_bytes().startswith(b"GIF")
 
 
+def test_from_a_sweep_file_to_a_report(cli, tmp_path):
+    lines = ['algorithm = "dqn"', 'environment = "cartpole"', "seeds = 1", "final_seeds = 2"]
+    (tmp_path / "s.toml").write_text(
+        "\n".join([*lines, *tiny_arguments(), "[search]", "tau = [0.1, 1]"])
+    )
+    assert (
+        "2 trials × 1 seeds = 2 members; programs: 1" in cli("sweep", "s.toml", "--dry-run").stdout
+    )
+    assert not (tmp_path / "runs").exists()
+    table = cli("sweep", "s.toml").stdout
+    assert table.split()[:2] == ["rank", "trial"]
+    assert "on 2 fresh seeds" in table
+    assert cli("resume", "runs/s-1").stdout == table
+    assert cli("train", "dqn", "cartpole", "--config", "runs/s-1/best.toml").returncode == 0
+    assert cli("report", "runs/s-1", "runs/dqn-cartpole-1", "--out", "r.html").stdout == "r.html\n"
+
+
 def test_list_config_and_check(cli):
     assert {"dqn", "q_learning", "cartpole", "gridworld"} <= set(cli("list").stdout.split())
     assert tomllib.loads(cli("config", "dqn", "gridworld", "env.slip=0").stdout)["env"]["slip"] == 0

@@ -131,7 +131,12 @@ def test_a_bad_file_is_explained(tmp_path, content, message):
         ("dqn", "cartpole", {"hidden": [1e6, 1e6]}, "does not fit in memory"),
         ("dqn", "cartpole", {"batch_size": 1e9, "updates": 100}, "fit|limit"),
         ("dqn", "cartpole", {"num_envs": 2e9, "rollout_steps": 1000}, "fit|limit"),
-        ("dqn", "cartpole", {"replay_capacity": 1e7, "seeds": 100_000}, "too large"),
+        (
+            "dqn",
+            "cartpole",
+            {"replay_capacity": 1e7, "seeds": 1e5, "checkpoints": "keep"},
+            "too large",
+        ),
         ("dqn", "cartpole", {"init_from": "nowhere"}, "nowhere is not a run"),
         ("dqn", "gridworld", {"env.step_reward": 0.1}, "never finishes"),
         ("dqn", "probes:Steering", {}, "needs discrete actions"),

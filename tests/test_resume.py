@@ -1,4 +1,3 @@
-import contextlib
 import signal
 
 import pytest
@@ -10,6 +9,7 @@ from helpers import (
     assert_same_run,
     command,
     finish,
+    interrupted,
     launch,
     stored_state,
     tiny,
@@ -103,15 +103,6 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(unbroken, tmp_path):
     assert_same_run(tmp_path, unbroken)
 
 
-def interrupted(folder, env_steps, **settings):
-    def on_row(row):
-        if row["env_steps"] == env_steps and row["member"] == settings.get("seeds", 1) - 1:
-            raise KeyboardInterrupt
-
-    with contextlib.suppress(KeyboardInterrupt):
-        tiny(out=folder, callback=on_row, **settings)
-
-
 def test_stopping_in_a_later_wave_repeats_no_earlier_one(tmp_path):
     settings = SETTINGS | {"seeds": 6}
     interrupted(tmp_path / "broken", 864, **settings)
@@ -149,13 +140,6 @@ def test_what_cannot_change(unbroken):
         with pytest.raises(UsageError, match=message):
             jaxrl.resume(unbroken, **settings)
     assert jaxrl.open_run(unbroken).config["total_steps"] == 1280
-
-
-@pytest.mark.slow
-def test_another_layout_is_announced(tmp_path):
-    interrupted(tmp_path, 864, **SETTINGS)
-    assert "bit for bit" in command("resume", tmp_path, JAX_NUM_CPU_DEVICES="1").stderr
-    assert jaxrl.open_run(tmp_path).summary["finished"]
 
 
 def test_a_ring_of_prime_length_is_not_saved_as_a_file_per_step(tmp_path):

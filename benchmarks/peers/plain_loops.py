@@ -1,7 +1,7 @@
 """The loops that people write by hand with gymnax, flashbax and Flax. Prints times as JSON."""
 
+import itertools
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -101,28 +101,35 @@ def dqn(
     return train
 
 
-def timed(function: Callable[..., Any], repeats: int, seeds: int = 1, sharded: bool = False) -> Any:
-    keys = jax.random.key(0)
+def timed(
+    function: Callable[..., Any],
+    repeats: int,
+    seeds: int = 1,
+    sharded: bool = False,
+    grid: dict[str, list[float]] | None = None,
+) -> Any:
+    """`grid` gives further arguments, in order, and every seed runs at each of its points."""
+    arguments = [jax.random.key(0)]
     if seeds > 1:
-        function, keys = jax.vmap(function), jax.random.split(keys, seeds)
+        points = itertools.product(range(seeds), *(grid or {}).values())
+        numbers, *settings = map(jnp.array, zip(*points, strict=True))
+        function, arguments = jax.vmap(function), [jax.vmap(jax.random.key)(numbers), *settings]
     if sharded:
         mesh, each = jax.sharding.Mesh(jax.devices(), "seeds"), jax.P("seeds")
         function = jax.shard_map(
             function, mesh=mesh, in_specs=each, out_specs=each, check_vma=False
         )
     began = time.perf_counter()
-    program = jax.jit(function).lower(keys).compile()
+    program = jax.jit(function).lower(*arguments).compile()
     compile_seconds, seconds = time.perf_counter() - began, []
     for _ in range(repeats):
         began = time.perf_counter()
-        jax.block_until_ready(program(keys))
+        jax.block_until_ready(program(*arguments))
         seconds.append(time.perf_counter() - began)
     return {"seconds": seconds, "compile_seconds": compile_seconds}
 
 
 def main(name: str, work: dict[str, Any], **how: Any) -> Any:
-    if how.get("sharded"):
-        jax.config.update("jax_num_cpu_devices", os.cpu_count())
     return timed({"environment": environment, "dqn": dqn}[name](**work), **how)
 
 

@@ -91,7 +91,7 @@ class Agent(Settings):
         name = type(self).__name__
         if env.competitive:
             raise UsageError(f"{name} cannot learn a game between opponents.")
-        if jax.eval_shape(lambda: env.legal_actions(env.reset(jax.random.key(0)))) is not None:
+        if _legal_actions.eval_shape(env) is not None:
             raise UsageError(f"{name} needs every action to be legal in every state.")
         env.check_discount(self.gamma)
 
@@ -133,3 +133,8 @@ class Agent(Settings):
             return envs.step(keys[0], behave(keys[1], envs.observation))
 
         return jax.lax.scan(vector_step, envs, jax.random.split(key, (self.rollout_steps, 2)))
+
+
+@jax.jit  # so that the many trials of a sweep share one trace
+def _legal_actions(env: Env) -> jax.Array | None:
+    return env.legal_actions(env.reset(jax.random.key(0)))

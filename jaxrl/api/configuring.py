@@ -1,6 +1,6 @@
 """From what a caller gives to a `Config`: a preset, under a file, under the given settings."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,9 @@ def configure(
     *,
     preset: str = "default",
     file: Path | str | None = None,
-    trust: Iterable[Any] = (),
+    code: Code | None = None,
 ) -> Config:
-    code, given = Code(trust), toml.nested(settings)
+    code, given = code or Code(), toml.nested(settings)
     if isinstance(algorithm, Agent):
         chosen = {name: getattr(algorithm, name) for name in algorithm.model_fields_set}
         algorithm, given = (
@@ -40,7 +40,7 @@ def configure(
         given["network"] = code.add(given["network"])
 
     names = {"algorithm": code.add(algorithm), "environment": code.add(environment)}
-    from_file = toml.nested(toml.read(file)) if file is not None else {}
+    from_file = toml.nested(toml.read(file) if file is not None else {})
     for key in NAMES:
         for source, layer in ((file, from_file), ("A setting", given)):
             if str(layer.get(key, names[key])).lower() != names[key].lower():

@@ -12,9 +12,11 @@ from jaxrl.engine import member as one
 from jaxrl.engine.member import Member, Stream
 from jaxrl.runs import animation, toml
 from jaxrl.runs.code import Code
+from jaxrl.runs.folder import Folder
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.run import Run
 from jaxrl.runs.settings import MAX_EPISODES
+from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError, count
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.random import MAX_SEED
@@ -36,8 +38,10 @@ class RenderSettings(EvalSettings):
 
 
 def open_run(path: Source, /, *, trust: Iterable[Any] = ()) -> Run:
-    """A stored run. `trust` lists the user's own code that it names, as names or objects."""
-    return path if isinstance(path, Run) else Run(path, Code(trust))
+    """A stored run or sweep. `trust` lists the user's own code that it names."""
+    if isinstance(path, Run):
+        return path
+    return (Sweep if Folder(path).sweep.exists() else Run)(path, Code(trust))
 
 
 def load(

@@ -1,24 +1,23 @@
 """Starting a run, and continuing one."""
 
-import contextlib
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.api.configuring import Algorithm, Environment, configure
 from jaxrl.engine import devices, hosts
-from jaxrl.runs import execution, files, toml
+from jaxrl.runs import files, toml
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
 from jaxrl.runs.display import Display
 from jaxrl.runs.folder import Folder
-from jaxrl.runs.plan import check_disk, plan
+from jaxrl.runs.launch import Launch
+from jaxrl.runs.plan import plan
 from jaxrl.runs.population import Population
 from jaxrl.runs.recorder import Callback
 from jaxrl.runs.run import Run
+from jaxrl.runs.scratch import in_scratch
+from jaxrl.sweeps import sweeping
 from jaxrl_envs import UsageError
 
 # What may change when a run continues: none of it touches what is learned.
@@ -65,42 +64,17 @@ def train(
     """
     devices.set_up()
     given = toml.merged(toml.nested(settings), toml.nested({"env": env_params or {}}))
-    chosen = configure(algorithm, environment, given, preset=preset, file=config, trust=trust)
-    if out is not None:
-        return start(chosen, Folder(out), callback, progress)
-    if hosts.several():
-        raise UsageError("A run over several hosts needs out=, a folder that all of them share.")
-    with contextlib.ExitStack() as cleanup:
-        scratch = tempfile.mkdtemp(prefix="jaxrl-")
-        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-        run = start(
-            chosen.changed({"checkpoints": "off"}), Folder(scratch), callback, progress, kept=False
+    chosen = configure(algorithm, environment, given, preset=preset, file=config, code=Code(trust))
+    display = Display(progress)
+
+    def train_in(folder: Folder) -> Run:
+        unsaved = chosen.changed({"checkpoints": "off"})
+        Launch(folder, display, callback, temporary=out is None).start(
+            unsaved if out is None else chosen
         )
-        weakref.finalize(run, cleanup.pop_all().close)
-        return run
+        return Run(folder.path, chosen.code)
 
-
-def start(
-    config: Config, folder: Folder, callback: Callback | None, progress: bool, kept: bool = True
-) -> Run:
-    """Everything is checked before the folder is made."""
-    folder.require_unused()
-    population, display = Population(config), Display(progress and hosts.is_primary())
-    tasks = plan(population, folder, [])
-    check_disk(population, folder, tasks)
-    recorded = config.changed({"members_per_device": tasks[0].layout.width}).as_toml()
-    hosts.wait_for_all()
-    with execution.writing(folder):
-        if hosts.is_primary():
-            folder.require_unused()
-            files.write_text(folder.config, recorded)
-        display.say(execution.describe(population, tasks))
-        if kept:
-            display.say(f"If it stops, continue with: {execution.resume_command(folder)}")
-        execution.execute(population, folder, tasks, display, callback)
-        if kept:
-            execution.draw_curve(population, folder)
-    return Run(folder.path, config.code)
+    return in_scratch(train_in) if out is None else train_in(Folder(out))
 
 
 def resume(
@@ -112,36 +86,33 @@ def resume(
     trust: Iterable[Any] = (),
     **settings: Any,
 ) -> Run:
-    """Continue a stopped run from its last checkpoint, or extend one with a larger `total_steps`.
+    """Continue a stopped run or sweep, or extend a run with a larger `total_steps`.
 
     `trust` lists the user's own code that the run names, as names or objects. Of `settings`, only
     the run's length and how it logs, evaluates and saves can change.
     """
     devices.set_up()
-    code, folder, display = Code(trust), Folder(path), Display(progress and hosts.is_primary())
+    code, folder, display = Code(trust), Folder(path), Display(progress)
     folder.require_run()
-    with execution.writing(folder):
-        before, saved = Run(path, code).population, folder.waves()
-        config = _adjusted(before.base, toml.nested(settings))
-        population = Population(config, before.trials)
+    launch = Launch(folder, display, callback)
+    if folder.sweep.exists():
+        if settings:
+            raise UsageError("A sweep's settings cannot change once it has begun.")
+        return sweeping.resume(launch, code)
+    with launch.writing():
+        saved = folder.waves()
+        config = _adjusted(Run(path, code).population.base, toml.nested(settings))
+        population = Population(config)
         _check_continuation(population, folder, max((w.env_steps for w in saved), default=0))
         tasks = plan(population, folder, saved)
         hosts.wait_for_all()
         if settings and hosts.is_primary():
             files.write_text(folder.config, config.as_toml())
-        if not tasks:
-            display.say(f"{folder.path} has finished. A larger total_steps extends it.")
-            if (
-                folder.summary.exists()
-                and folder.read_summary()["finished"]
-                and folder.curve.exists()
-            ):
-                return Run(path, code)
-        else:
-            display.say(execution.describe(population, tasks))
+        if tasks:
             _mention_spent_schedule(config, display)
-        execution.execute(population, folder, tasks, display, callback)
-        execution.draw_curve(population, folder)
+        else:
+            display.say(f"{folder.path} has finished. A larger total_steps extends it.")
+        launch.finish(population, tasks)
     return Run(path, code)
 
 

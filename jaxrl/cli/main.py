@@ -5,7 +5,7 @@ import gc
 import json
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,6 +38,18 @@ Trust = Annotated[
         metavar="MODULE:FACTORY", help="Import this code, which a file names. Repeatable."
     ),
 ]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="By default under runs/.")]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="For several hosts: process 0's address.")
+]
+Processes = Annotated[int | None, typer.Option(metavar="N", help="For several hosts: how many.")]
+ProcessId = Annotated[
+    int | None, typer.Option(metavar="I", help="For several hosts: this one, from 0.")
+]
+Bind = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 listens, if elsewhere.")
+]
+Cluster = Annotated[bool, typer.Option("--cluster", help="Let JAX detect the other hosts.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -73,17 +85,22 @@ def train(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, as TOML.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The first seed.")] = None,
     seeds: Annotated[int | None, typer.Option(metavar="K", help="Members to train.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default under runs/.")] = None,
+    out: Out = None,
     trust: Trust = None,
     as_json: AsJson = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+    bind: Bind = None,
+    cluster: Cluster = False,
 ) -> None:
     """Train an agent, or a population of them."""
     from jaxrl.cli import printing
-    from jaxrl.runs.folder import fresh_path
 
     flags = {name: value for name, value in (("seed", seed), ("seeds", seeds)) if value is not None}
     given: dict[str, Any] = _parse(settings, jaxrl.train) | flags
-    with nullcontext(out) if out else fresh_path(f"{algorithm}-{environment}") as folder:
+    _join(out, coordinator, processes, process_id, bind, cluster)
+    with _folder(out, f"{algorithm}-{environment}") as folder:
         run = jaxrl.train(
             algorithm,
             environment,
@@ -97,14 +114,67 @@ def train(
 
 
 @app.command()
-def resume(
-    directory: Directory, settings: Assignments = None, trust: Trust = None, as_json: AsJson = False
+def sweep(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Settings and a [search] table, as TOML.")
+    ],
+    settings: Assignments = None,
+    out: Out = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show members, programs and memory.")
+    ] = False,
+    trust: Trust = None,
+    as_json: AsJson = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+    bind: Bind = None,
+    cluster: Cluster = False,
 ) -> None:
-    """Continue a stopped run, or extend a finished one with total_steps=N."""
+    """Search over settings, then train the best again on fresh seeds."""
     from jaxrl.cli import printing
 
-    run = jaxrl.resume(directory, trust=trust or (), **_parse(settings, jaxrl.resume))
-    printing.results(run, as_json)
+    given = _parse(settings, jaxrl.sweep)
+    _join(out, coordinator, processes, process_id, bind, cluster)
+    if dry_run:
+        printing.forecast(
+            jaxrl.sweep(file, out=out, dry_run=True, trust=trust or (), **given), as_json
+        )
+        return
+    with _folder(out, file.stem) as folder:
+        printing.results(jaxrl.sweep(file, out=folder, trust=trust or (), **given), as_json)
+
+
+@app.command()
+def resume(
+    directory: Directory,
+    settings: Assignments = None,
+    trust: Trust = None,
+    as_json: AsJson = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+    bind: Bind = None,
+    cluster: Cluster = False,
+) -> None:
+    """Continue a stopped run or sweep, or extend a run with total_steps=N."""
+    from jaxrl.cli import printing
+
+    given = _parse(settings, jaxrl.resume)
+    _join(directory, coordinator, processes, process_id, bind, cluster)
+    printing.results(jaxrl.resume(directory, trust=trust or (), **given), as_json)
+
+
+@app.command()
+def report(
+    directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="By default in the first DIR.")
+    ] = None,
+    trust: Trust = None,
+) -> None:
+    """Write curves, statistics and an animation as one HTML file."""
+    print(jaxrl.report(*directories, out=out or directories[0] / "report.html", trust=trust or ()))
 
 
 @app.command("eval")
@@ -173,6 +243,26 @@ def bench(
 
     results = suite.run(quick)
     print(json.dumps(results, indent=2) if as_json else printing.bench_table(results))
+
+
+def _join(
+    out: Path | None,
+    coordinator: str | None,
+    processes: int | None,
+    process_id: int | None,
+    bind: str | None,
+    cluster: bool,
+) -> None:
+    if cluster or any(flag is not None for flag in (coordinator, processes, process_id, bind)):
+        if out is None:
+            raise jaxrl.UsageError("Several hosts need --out, a folder that all of them share.")
+        jaxrl.join_hosts(coordinator, processes, process_id, bind=bind, detect=cluster)
+
+
+def _folder(out: Path | None, name: str) -> AbstractContextManager[Path]:
+    from jaxrl.runs.folder import fresh_path
+
+    return nullcontext(out) if out else fresh_path(name)
 
 
 def _parse(arguments: list[str] | None, function: Any = None) -> dict[str, Any]:

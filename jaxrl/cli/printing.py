@@ -6,16 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from rich.filesize import decimal
 
 from jaxrl import presets
 from jaxrl.agents import ALGORITHMS
 from jaxrl.engine import hosts
+from jaxrl.runs import toml
 from jaxrl.runs.display import short
+from jaxrl.runs.launch import describe
 from jaxrl.runs.run import Run
+from jaxrl.sweeps.results import Sweep
+from jaxrl.sweeps.sweeping import Forecast
 from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import find
 
-_MEMBERS_LISTED = 32
+_MEMBERS_LISTED, _TRIALS_LISTED = 32, 20
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
@@ -48,8 +53,11 @@ def results(run: Run, as_json: bool) -> None:
     if as_json:
         print(json.dumps(summary | {"path": str(run.path)}, indent=2))
         return
+    if isinstance(run, Sweep):
+        _ranking(run)
+        return
     rows = [
-        (index, member["seed"], member["status"], "" if np.isnan(value) else f"{value:.5g}")
+        (index, member["seed"], member["status"], _number(value))
         for index, (member, value) in enumerate(zip(summary["members"], returns, strict=True))
     ]
     if len(rows) <= _MEMBERS_LISTED:
@@ -67,6 +75,87 @@ def results(run: Run, as_json: bool) -> None:
         f"{summary['train_seconds']:.2f} s, after {summary['compile_seconds']:.1f} s of compilation"
     )
     print(f"Saved in {run.path}")
+
+
+def _ranking(sweep: Sweep) -> None:
+    trials, best = sweep.trials, sweep.summary["best"]
+    header = ("rank", "trial", "members", "return", "std", "curve", "status", *trials[0].settings)
+    rows = [
+        (
+            *(rank, trial.number, _span(trial.members)),
+            *map(_number, (trial.return_mean, trial.return_std, trial.curve_mean)),
+            trial.status,
+            *map(toml.spelled, trial.settings.values()),
+        )
+        for rank, trial in enumerate(trials[:_TRIALS_LISTED], 1)
+    ]
+    print(table([header, *rows]))
+    diverged = sum(trial.status == "diverged" for trial in trials)
+    print(f"All {len(trials):,} trials ({diverged:,} diverged) are in {sweep.path / 'results.csv'}")
+    if best is None:
+        print("Every trial diverged, so there is no winner.")
+        return
+    interval = best["return_interval"] and " (95% interval {:.5g} to {:.5g})".format(
+        *best["return_interval"]
+    )
+    lost = f", less {best['diverged']} that diverged" if best["diverged"] else ""
+    print(
+        f"Trial {best['trial']} on {len(best['seeds'])} fresh seeds{lost}: "
+        f"{_number(best['return_mean']) or 'no score'}{interval or ''}"
+    )
+    print(f"Its settings, for train --config: {sweep.path / 'best.toml'}")
+
+
+def forecast(planned: Forecast, as_json: bool) -> None:
+    if not hosts.is_primary():
+        return
+    spec, population, tasks = planned
+    seeds, groups = spec.base.run.seeds, list[dict[str, Any]]()
+    for group in population.groups():
+        own = [task for task in tasks if task.wave.first in group]
+        layout, needs = own[0].layout, own[0].footprint
+        trials = population.trials[group.start // seeds : group.stop // seeds]
+        shared = {k: v for k, v in trials[0].items() if all(t[k] == v for t in trials)}
+        memory = needs.bytes * layout.members * layout.shards
+        groups.append(
+            {"members": len(group), "waves": len(own), "wave_bytes": memory, "settings": shared}
+        )
+    totals: dict[str, Any] = {
+        "method": spec.settings.method,
+        "trials": spec.settings.trials,
+        "members": spec.settings.trials * seeds,
+        "programs": planned.programs,
+        "peak_bytes": max(group["wave_bytes"] for group in groups),
+    }
+    if as_json:
+        print(json.dumps(totals | {"groups": groups}, indent=2))
+        return
+    rows = [
+        (
+            g["members"],
+            g["waves"],
+            decimal(g["wave_bytes"]),
+            " ".join(f"{k}={toml.spelled(v)}" for k, v in g["settings"].items()),
+        )
+        for g in groups
+    ]
+    print(
+        describe(population, tasks) + " (the first batch)" * (len(population) < totals["members"])
+    )
+    print(table([("members", "waves", "memory", "in common"), *rows]))
+    print(
+        f"{totals['method']} search: {totals['trials']:,} trials × {seeds} seeds = "
+        f"{totals['members']:,} members; programs: {totals['programs']:,}; "
+        f"peak memory: {decimal(totals['peak_bytes'])}"
+    )
+
+
+def _span(members: range) -> str:
+    return f"{members[0]}-{members[-1]}" if len(members) > 1 else str(members[0])
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None or np.isnan(value) else f"{value:.5g}"
 
 
 def scores(result: Mapping[str, Any], as_json: bool) -> None:

@@ -1,21 +1,74 @@
 """Several processes that run one program. With a single process all of this is free."""
 
+import contextlib
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxrl.engine import devices
+from jaxrl_envs import UsageError
+
+# JAX ends a process whose peer has been silent this long. Its default is 100 s.
+_PATIENCE_SECONDS = 15
+
+
+def join_hosts(
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    *,
+    bind: str | None = None,
+    detect: bool = False,
+) -> None:
+    """Make this process one of several that train together. Call it before any other use of JAX.
+
+    Args:
+        coordinator: HOST:PORT of process 0.
+        processes: How many there are.
+        process_id: Which one this is, from 0.
+        bind: Where process 0 listens, by default at `coordinator`.
+        detect: Let JAX find what is not given, under SLURM, Open MPI, Kubernetes or on a TPU pod.
+    """
+    if not detect and None in (coordinator, processes, process_id):
+        raise UsageError(
+            "Several hosts need --coordinator, --processes and --process-id, or --cluster."
+        )
+    for address in filter(None, (coordinator, bind)):
+        match = re.fullmatch(r".+:(\d{1,5})", address)
+        if not match or not 0 < int(match[1]) < 2**16:
+            raise UsageError(f"The address {address!r} is not of the form HOST:PORT.")
+    devices.set_up()
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method=None if detect else "deactivate",
+            coordinator_bind_address=bind or coordinator,
+            heartbeat_timeout_seconds=_PATIENCE_SECONDS,
+            shutdown_timeout_seconds=_PATIENCE_SECONDS,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise UsageError(f"Cannot join the other hosts: {error}") from None
+
+
+def several() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
 
 def is_primary() -> bool:
     """Whether this is the process that writes the outputs."""
-    return jax.process_index() == 0
+    return not several() or jax.process_index() == 0
 
 
 def gather(*values: float) -> np.ndarray:
     """[hosts, values]: what each process says, so that all can come to the same decision."""
     mine = np.array(values, np.float64)
-    if jax.process_count() == 1:
+    if not several():
         return mine[None]
     words = multihost_utils.process_allgather(mine.view(np.uint32))  # JAX would round a float64
     return np.asarray(words).view(np.float64)
@@ -29,12 +82,20 @@ def wait_for_all() -> None:
     gather(0)
 
 
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """A block that all hosts leave at once, and that fails on all if it fails on one."""
+    try:
+        yield
+    except Exception:
+        gather(True)
+        raise
+    if failed := np.flatnonzero(gather(False)).tolist():
+        raise UsageError(f"Process {failed[0]} could not go on; its output says why.")
+
+
 def to_host(tree: Any) -> Any:
     """Whole NumPy arrays on every host."""
-    if jax.process_count() == 1:
-        return jax.device_get(tree)
-    return multihost_utils.process_allgather(tree, tiled=True)
-
-
-def several() -> bool:
-    return jax.process_count() > 1
+    return (
+        multihost_utils.process_allgather(tree, tiled=True) if several() else jax.device_get(tree)
+    )

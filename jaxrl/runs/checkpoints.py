@@ -32,6 +32,7 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
     arrays = trees.flatten(state)
     chunks = {name: ocp.SaveArgs(chunk_byte_size=_chunk_bytes(x)) for name, x in arrays.items()}
     prune(folder)
+    hosts.wait_for_all()
     try:
         with _checkpointer() as checkpointer:
             save_args = ocp.args.PyTreeSave(arrays, save_args=chunks)
@@ -43,8 +44,8 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
         shutil.rmtree(partial, ignore_errors=True)
         cause = str(error).partition(" [source locations")[0]
         raise OSError(f"Cannot save a checkpoint in {folder}: {cause}") from None
-    hosts.wait_for_all()
     prune(folder)
+    hosts.wait_for_all()
 
 
 def prune(folder: Path) -> None:
@@ -52,7 +53,6 @@ def prune(folder: Path) -> None:
     if hosts.is_primary() and folder.exists():
         for path in set(folder.iterdir()) - {latest(folder)}:
             shutil.rmtree(path, ignore_errors=True)
-    hosts.wait_for_all()
 
 
 def restore(checkpoint: Path, like: Any, rows: int) -> Any:

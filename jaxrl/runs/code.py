@@ -31,7 +31,7 @@ class Code:
         self._given[name] = (lambda: thing) if isinstance(thing, Env) else thing
         return name
 
-    def get(self, kind: str, name: Any, built_in: Mapping[str, str]) -> Callable[..., Any]:
+    def require_allowed(self, kind: str, name: Any) -> None:
         if not isinstance(name, str):
             raise UsageError(f"The {kind} must be a name, not {name!r}.")
         if ":" in name and name not in self._given:
@@ -39,5 +39,7 @@ class Code:
                 f"The {kind} {name!r} is code that a file names, so it is not imported unasked. "
                 f"If you trust it, add --trust {name} (in Python: trust=[{name!r}], or the object)."
             )
-        factory: Callable[..., Any] = self._given.get(name) or find(kind, name, built_in)
-        return factory
+
+    def get(self, kind: str, name: Any, built_in: Mapping[str, str]) -> Callable[..., Any]:
+        self.require_allowed(kind, name)
+        return self._given.get(name) or find(kind, name, built_in)

@@ -25,6 +25,7 @@ class Config:
 
     document: Document
     code: Code
+    also_known: tuple[str, ...] = ()  # keys that a misspelt one may have been meant as
 
     def changed(self, overrides: Mapping[str, Any]) -> "Config":
         return Config(toml.merged(self.document, toml.nested(overrides)), self.code)
@@ -88,6 +89,7 @@ class Config:
 
     def _unknown(self, key: str, known: list[str]) -> UsageError:
         name = str(self.document.get("environment"))
+        known += self.also_known
         if name in ENVIRONMENTS:
             known += [f"env.{name}" for name in parameter_names(self._env_factory) or ()]
         return unknown("setting", key, known)

@@ -5,6 +5,8 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
+from jaxrl.engine import hosts
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -13,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 class Display:
     def __init__(self, shown: bool = True) -> None:
-        self._shown = shown
+        self._shown = shown and hosts.is_primary()
         self._bar: Progress | None = None
         self._last_line = -float("inf")
         self._total = self._done = self._done_before = 0
@@ -34,6 +36,7 @@ class Display:
     def __exit__(self, *_: object) -> None:
         if self._bar:
             self._bar.stop()
+            self._bar = None
 
     def say(self, message: str) -> None:
         if self._bar:

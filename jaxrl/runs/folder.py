@@ -26,6 +26,8 @@ class Folder:
         self.metrics = self.path / "metrics.csv"
         self.curve = self.path / "curve.png"
         self.tensorboard = self.path / "tensorboard"
+        self.sweep = self.path / "sweep.toml"
+        self.trials = self.path / "trials.jsonl"
 
     def checkpoints(self, wave: Wave) -> Path:
         return self.path / "checkpoints" / wave.name
@@ -43,11 +45,12 @@ class Folder:
         waves = sorted(map(Wave.read, records), key=lambda wave: (wave.first, wave.iteration))
         return list({wave.first: wave for wave in waves}.values())
 
-    def forget_overlapping(self, wave: Wave) -> None:
-        """Remove what these members left in another grouping, before it had a checkpoint."""
+    def forget_all_but(self, waves: list[Wave]) -> None:
+        """Remove what a wave left before it had a checkpoint, if its members are now regrouped."""
+        names = {wave.name for wave in waves}
         for part in ("policies", "checkpoints"):
-            for path in self.path.glob(f"{part}/{wave.first}-*"):
-                if path.name != wave.name:
+            for path in self.path.glob(f"{part}/*"):
+                if re.fullmatch(r"\d+-\d+", path.name) and path.name not in names:
                     shutil.rmtree(path)
 
     def read_summary(self) -> dict[str, Any]:
@@ -59,6 +62,14 @@ class Folder:
                     f"reads up to {FORMAT}."
                 )
         return summary
+
+    def read_trials(self) -> list[dict[str, Any]]:
+        """The settings that each trial changes. A plain run is one trial, which changes none."""
+        if not self.sweep.exists():
+            return [{}]
+        with files.reading(self.trials):
+            lines = self.trials.read_text("utf-8-sig").splitlines()
+            return [dict(json.loads(line)) for line in lines if line.strip()]
 
     def require_run(self) -> None:
         if not self.config.is_file():

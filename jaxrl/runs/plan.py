@@ -1,12 +1,13 @@
 """Everything that can be settled, or refused, before compiling: which waves remain, and how."""
 
 import shutil
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 from rich.filesize import decimal
 
-from jaxrl.engine import footprint, layout
+from jaxrl.engine import footprint, hosts, layout
 from jaxrl.engine.layout import Layout
 from jaxrl.runs import checkpoints, trees
 from jaxrl.runs.folder import Folder
@@ -17,6 +18,8 @@ from jaxrl.runs.wave import Wave
 from jaxrl_envs import UsageError
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import require_extra
+
+_MOST_KEPT_BYTES = 4 * 10**9
 
 
 class Task(NamedTuple):
@@ -29,58 +32,77 @@ class Task(NamedTuple):
     initial_policies: list[Any] | None
 
 
-def plan(population: Population, folder: Folder, saved: list[Wave]) -> list[Task]:
-    """Saved waves keep their members. The rest are laid out for the devices present."""
+def plan(
+    population: Population, folder: Folder, saved: list[Wave], fresh: Layout | None = None
+) -> list[Task]:
+    """Saved waves keep their members. The rest are laid out as `fresh`, or as suits the devices."""
     if population.base.run.tensorboard:
         require_extra("tensorboard", "tensorboard")
-    tasks, by_first = [], {wave.first: wave for wave in saved}
-    for group in population.groups():
-        config, first = population.config(group.start), group.start
-        run, timetable = config.run, Timetable(config.run, config.agent)
-        needs = _check(population, group)
-        fresh_layout = None
-        while first < group.stop:
-            if wave := by_first.get(first):
-                first += wave.size
-                if wave.ended(run.total_steps):
-                    continue
-                if checkpoints.latest(folder.checkpoints(wave)):
-                    width = run.members_per_device or wave.members_per_device
-                    shape = layout.choose(
-                        wave.size, needs, width=width, shards=run.shards, at_once=True
-                    )
-                    tasks.append(Task(wave, shape, needs, timetable, None))
-                    continue
-                if wave.returns is not None:
-                    raise UsageError(
-                        f"{folder.path} kept no checkpoint, so it cannot be extended. A new run "
-                        f"can start from its policies with init_from={folder.path}."
-                    )
-                first -= wave.size
-            fresh_layout = fresh_layout or layout.choose(
-                group.stop - first, needs, width=run.members_per_device, shards=run.shards
+    # Without its checkpoint, a wave that has not ended starts again.
+    kept = {
+        wave.first: wave
+        for wave in saved
+        if wave.returns is not None or checkpoints.latest(folder.checkpoints(wave))
+    }
+    return [
+        task
+        for group in population.groups()
+        for task in _tasks(population, group, folder, kept, fresh)
+    ]
+
+
+def _tasks(
+    population: Population,
+    group: range,
+    folder: Folder,
+    kept: dict[int, Wave],
+    fresh: Layout | None,
+) -> Iterator[Task]:
+    config, first = population.config(group.start), group.start
+    run, timetable, needs = (
+        config.run,
+        Timetable(config.run, config.agent),
+        _check(population, group),
+    )
+    while first < group.stop:
+        wave = kept.get(first)
+        if wave is None:
+            left = group.stop - first
+            fresh = fresh or layout.choose(
+                left, needs, width=run.members_per_device, shards=run.shards
             )
-            wave = Wave(first=first, size=min(fresh_layout.members, group.stop - first))
+            wave = Wave(first=first, size=min(fresh.members, left))
             policies = _initial_policies(population, wave, needs.policy) if run.init_from else None
-            tasks.append(Task(wave, fresh_layout, needs, timetable, policies))
-            first += wave.size
-    return tasks
+            yield Task(wave, fresh, needs, timetable, policies)
+        elif not wave.ended(run.total_steps):
+            if not checkpoints.latest(folder.checkpoints(wave)):
+                raise UsageError(
+                    f"{folder.path} kept no checkpoint, so it cannot be extended. A new run can "
+                    f"start from its policies with init_from={folder.path}."
+                )
+            width = wave.members_per_device
+            shape = layout.choose(wave.size, needs, width=width, shards=run.shards, at_once=True)
+            yield Task(wave, shape, needs, timetable, None)
+        first += wave.size
 
 
-def check_disk(population: Population, folder: Folder, tasks: list[Task]) -> None:
-    kept = population.base.run.checkpoints
-    if kept == "off" or not tasks:
-        return
+def checkpoints_to_keep(asked: str, folder: Folder, tasks: list[Task]) -> str:
+    """What `checkpoints=auto` comes to. It refuses what the disk could not hold."""
     sizes = [t.footprint.state_bytes * t.layout.members * t.layout.shards for t in tasks]
-    needed = sum(sizes) if kept == "keep" else max(sizes)
+    if asked == "auto":
+        asked = "while_running" if len(tasks) > 1 and sum(sizes) > _MOST_KEPT_BYTES else "keep"
+    needed = {"keep": sum(sizes), "while_running": max(sizes), "off": 0}[asked]
     place = folder.path.absolute()
-    free = shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
+    free = hosts.least(
+        shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
+    )
     if needed > free:
         raise UsageError(
             f"The run is too large: its checkpoints would take {decimal(needed)}, and the disk has "
             f"{decimal(free)} free. Lower replay_capacity or seeds, or set checkpoints to "
             "while_running or off."
         )
+    return asked
 
 
 def _check(population: Population, group: range) -> footprint.Footprint:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxrl.engine.member import Member
-from jaxrl.runs.config import Config
+from jaxrl.runs.config import NAMES, Config
 
 
 class Population:
@@ -36,6 +36,12 @@ class Population:
         """What the engine trains: one shard's worth of the member."""
         config = self.config(member)
         return Member(config.agent.shard(config.run.shards), config.env, self.seed(member))
+
+    def code_names(self) -> list[str]:
+        """The user's own code that the settings name."""
+        documents = (self.base.document, *self.trials)
+        names = (str(document.get(key)) for document in documents for key in (*NAMES, "network"))
+        return sorted({name for name in names if ":" in name})
 
     def groups(self) -> Iterator[range]:
         """Stretches of members that differ only in numbers, and so can share a wave."""

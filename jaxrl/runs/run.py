@@ -20,10 +20,12 @@ from jaxrl_envs import UsageError
 class Run:
     """What `train`, `resume` and `open_run` give. Each part is read when first asked for."""
 
-    def __init__(self, path: Path | str, code: Code) -> None:
+    def __init__(self, path: Path | str, code: Code, parent: "Run | None" = None) -> None:
+        self._parent = parent  # whose scratch folder must outlast this run
         self.folder = Folder(path)
         self.folder.require_run()
-        self.population = Population(Config(toml.nested(toml.read(self.folder.config)), code))
+        config = Config(toml.nested(toml.read(self.folder.config)), code)
+        self.population = Population(config, self.folder.read_trials())
 
     @property
     def path(self) -> Path:

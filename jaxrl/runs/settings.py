@@ -38,8 +38,8 @@ class RunSettings(Settings):
     eval_episodes: int = count(128, "Episodes in an evaluation.", le=MAX_EPISODES)
     snapshot_every: int = _steps("Steps between kept copies of the policy; 0 keeps none.")
     checkpoint_every: int = _steps("Steps between checkpoints; 0 goes by time, 30 s or more.")
-    checkpoints: Literal["keep", "while_running", "off"] = fixed(
-        "keep", "keep lets a finished run be extended; while_running only resumes a stopped one."
+    checkpoints: Literal["auto", "keep", "while_running", "off"] = fixed(
+        "auto", "keep lets a finished run be extended; while_running only resumes a stopped one."
     )
     tensorboard: bool = fixed(False, "Also write the metrics for TensorBoard.")
 
@@ -49,7 +49,7 @@ class RunSettings(Settings):
         ge=0,
         le=MAX_MEMBERS,
     )
-    shards: int = count(1, "Parts that each member is split into, for data-parallel training.")
+    shards: int = count(1, "Devices that share each member, data-parallel; 0 takes all.", ge=0)
 
     @pydantic.model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -57,7 +57,7 @@ class RunSettings(Settings):
             raise ValueError(
                 f"{self.seeds} seeds from {self.seed} go past the largest, {MAX_SEED}."
             )
-        if self.shards > 1 and self.members_per_device > 1:
+        if self.shards != 1 and self.members_per_device > 1:
             raise ValueError("With shards above 1, members_per_device can only be 0 or 1.")
         return self
 

@@ -30,6 +30,7 @@ class Timetable:
     def __init__(self, run: RunSettings, agent: Agent) -> None:
         self.steps_per_iteration = size = agent.steps_per_iteration
         self.end = -(-run.total_steps // size)
+        self.last_step = self.end * size
         self.warmup = agent.warmup_iterations
         self.schedule = (run.schedule_steps or run.total_steps) / size
         self._updates_per_iteration = agent.updates_per_iteration

@@ -13,6 +13,7 @@ from jaxrl_envs import UsageError
 MAX_BYTES = 2**20
 Document = dict[str, Any]  # settings by name, with the environment's parameters under "env"
 
+_ZERO = " = 0\n"
 _BOOLEAN = re.compile(r"(?<=[=\[,])([ \t]*)(true|false)(?=[ \t]*([,\]#\r\n]|$))", re.IGNORECASE)
 
 
@@ -82,13 +83,17 @@ def merged(*layers: Mapping[str, Any]) -> Document:
 
 
 def line(key: str, value: Any) -> str:
-    """`key = value`, with a list on one line."""
-    if isinstance(value, list | tuple):
-        items = (line("_", item).removeprefix("_ = ") for item in value)
-        return f"{line(key, 0)[:-1]}[{', '.join(items)}]"
-    if isinstance(value, Mapping):
-        return f"{line(key, 0)[:-1]}{{{', '.join(line(*item) for item in value.items())}}}"
     try:
-        return tomli_w.dumps({key: value.item() if hasattr(value, "item") else value}).strip()
+        return f"{tomli_w.dumps({key: 0}).removesuffix(_ZERO)} = {spelled(value)}"
     except (TypeError, ValueError):
         raise UsageError(f"{key} = {value!r} cannot be recorded in a TOML file.") from None
+
+
+def spelled(value: Any) -> str:
+    """A value as TOML, on one line."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spelled, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(line(*item) for item in value.items())}}}"
+    plain = value.item() if hasattr(value, "item") else value
+    return tomli_w.dumps({"_": plain}).removeprefix("_ = ").strip()

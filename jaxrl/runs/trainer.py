@@ -184,7 +184,7 @@ class Trainer:
         wave, kept = self._wave, self._config.run.checkpoints
         self._recorder.sync()
         self._write_policies(report)
-        wanted = kept == "keep" or (kept == "while_running" and wave.returns is None)
+        wanted = wave.returns is None if kept == "while_running" else kept != "off"
         if wanted:
             checkpoints.save(self._folder.checkpoints(wave), wave, state)
         if hosts.is_primary():

@@ -1,0 +1,153 @@
+"""The report's charts, as SVG data URLs."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from jaxrl import statistics
+from jaxrl.reports.contenders import Contender
+
+# Okabe and Ito's colours, which stay distinct to colour-blind readers, with grey for their yellow.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7f7f7f", "#000000")
+
+_MOST_LEVELS, _BINS = 8, 6  # a number with more distinct values than the first is put into bins
+_MOST_POINTS = 200  # along a curve
+
+
+class Effect(NamedTuple):
+    setting: str
+    share: float
+    chart: str
+
+
+def curves(contenders: Sequence[Contender], against: str) -> str:
+    """The mean evaluation against `steps` or `seconds`, with its interval."""
+    figure, axes = _figure(5.4, 3.3)
+    for contender, colour in zip(contenders, COLOURS, strict=False):
+        seeds = list(contender.seeds.values())
+        at = max((getattr(seed, against) for seed in seeds), key=len)
+        if not at.size:
+            continue
+        if against == "seconds":  # each seed has times of its own; go as far as all that finished
+            ends = [s.seconds[-1] for s in seeds if s.seconds.size and not np.isnan(s.score)]
+            at = at * np.median(ends or at[-1]) / at[-1]
+        at = at[np.unique(np.linspace(0, len(at) - 1, _MOST_POINTS).round().astype(int))]
+        lines = [
+            np.interp(
+                at,
+                getattr(seed, against),
+                seed.returns,
+                right=contender.floor if np.isnan(seed.score) else None,
+            )
+            if seed.returns.size
+            else np.full(len(at), contender.floor)
+            for seed in seeds
+        ]
+        mean, low, high = statistics.mean_with_interval(np.array(lines))
+        axes.plot(at, mean, color=colour, marker="o" if len(at) < 3 else "", linewidth=1.6)
+        axes.fill_between(
+            at, low, high, color=colour, alpha=0.25 / len(contenders) ** 0.6, linewidth=0
+        )
+    label = "environment steps" if against == "steps" else "seconds of training"
+    axes.set(xlabel=label, ylabel="greedy return", xlim=(0, None))
+    if against == "steps":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return _data_url(figure)
+
+
+def intervals(contenders: Sequence[Contender]) -> str:
+    """Each one's interquartile mean and its interval, over its seeds' scores."""
+    figure, axes = _figure(9, 0.9 + 0.32 * len(contenders))
+    for row, (contender, colour) in enumerate(zip(contenders, COLOURS, strict=False)):
+        scores = np.sort(contender.scores)
+        shown = scores[np.unique(np.linspace(0, len(scores) - 1, _MOST_POINTS).astype(int))]
+        value, low, high = contender.iqm
+        axes.plot(
+            [low, high], [row, row], color=colour, linewidth=9, alpha=0.35, solid_capstyle="butt"
+        )
+        axes.plot(shown, np.full(len(shown), row), ".", color=colour, markersize=4, alpha=0.7)
+        axes.plot(value, row, "|", color=colour, markersize=15, markeredgewidth=2.5)
+    axes.set_yticks(
+        range(len(contenders)), [_short(c.name, 36) for c in contenders], parse_math=False
+    )
+    axes.set(xlabel="final return", ylim=(len(contenders) - 0.5, -0.5))
+    return _data_url(figure)
+
+
+def effect(setting: str, contenders: Sequence[Contender]) -> Effect:
+    """Each configuration's mean score against one setting, and the mean at each of its levels."""
+    having = [each for each in contenders if setting in each.settings and not each.is_retrial]
+    values, means = (
+        [each.settings[setting] for each in having],
+        [each.scores.mean() for each in having],
+    )
+    figure, axes = _figure(3.5, 2.6)
+    if all(isinstance(value, float) for value in values) and len(set(values)) > _MOST_LEVELS:
+        x = np.array(values)
+        level = np.searchsorted(np.quantile(x, np.arange(1, _BINS) / _BINS), x)
+        centres = {each: np.median(x[level == each]) for each in np.unique(level)}
+        if x.min() > 0 and np.median(x) - x.min() < 0.3 * np.ptp(x) and x.max() > 10 * x.min():
+            axes.set_xscale("log")
+    else:
+        levels = sorted(set(values), key=lambda v: (isinstance(v, str), v))
+        level = np.array([levels.index(value) for value in values])
+        x = level + np.random.default_rng(0).uniform(-0.18, 0.18, len(level))
+        centres = {index: index for index in range(len(levels))}
+        labels = [_short(text(value), 14) for value in levels]
+        crowded = sum(map(len, labels)) > 28
+        axes.set_xticks(range(len(levels)), labels, parse_math=False, rotation=40 * crowded)
+    axes.scatter(x, means, 12, COLOURS[0], alpha=0.45, linewidths=0, rasterized=len(x) > 500)
+    level_means = [np.mean(np.array(means)[level == each]) for each in centres]
+    axes.plot(list(centres.values()), level_means, "o-", color=COLOURS[3], markersize=4)
+    axes.set_ylabel("mean final return")
+    scores = np.concatenate([each.scores for each in having])
+    if len(having) == len(centres):  # one configuration a level: only its seeds show the noise
+        share = statistics.explained_share(
+            scores, np.repeat(level, [len(c.scores) for c in having])
+        )
+    else:
+        share = statistics.explained_share(np.array(means), level)
+    return Effect(setting, share, _data_url(figure))
+
+
+def text(value: Any) -> str:
+    if isinstance(value, float):
+        return (
+            ""
+            if np.isnan(value)
+            else f"{value:.0f}"
+            if 1e5 <= abs(value) < 1e15
+            else f"{value:.5g}"
+        )
+    return str(value)
+
+
+def _short(label: str, length: int) -> str:
+    return label if len(label) <= length else label[: length - 1] + "…"
+
+
+def _figure(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.ticklabel_format(useOffset=False)
+    axes.grid(alpha=0.25)
+    return figure, axes
+
+
+def _data_url(figure: Figure) -> str:
+    file = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "jaxrl"}):
+        figure.savefig(file, format="svg", dpi=160, metadata={"Date": None})
+    return data_url("image/svg+xml", file.getvalue())
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,1 @@
+"""Sweeps: runs whose members differ in their settings, and a fair test of the best."""

@@ -1,0 +1,81 @@
+"""Choosing the next trials. The choice follows from the seed and the scores so far."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl.runs.population import Population
+from jaxrl.sweeps.space import Choices, Dimension
+from jaxrl.sweeps.spec import Spec
+from jaxrl_envs.errors import require_extra
+
+Settings = dict[str, Any]
+
+
+def propose(spec: Spec, ranked: Sequence[Settings] = ()) -> list[Settings]:
+    """All of a grid or a random search, or Optuna's next batch given the trials so far, best first.
+
+    Trials of one shape come together, so that they share waves.
+    """
+    names, dimensions = list(spec.dimensions), spec.dimensions.values()
+    if spec.settings.method == "optuna":
+        trials = _ask_optuna(spec, ranked)
+    elif spec.settings.method == "grid":
+        grid = itertools.product(*(dimension.extremes for dimension in dimensions))
+        trials = [dict(zip(names, values, strict=True)) for values in grid]
+    else:
+        rng = np.random.default_rng(spec.base.run.seed)
+        trials = [
+            {name: dimension.draw(rng) for name, dimension in spec.dimensions.items()}
+            for _ in range(spec.settings.trials)
+        ]
+    population, by_shape = Population(spec.base, trials), dict[Any, list[Settings]]()
+    for index, trial in enumerate(trials):
+        by_shape.setdefault(population.shape(index * spec.base.run.seeds), []).append(trial)
+    return [trial for group in by_shape.values() for trial in group]
+
+
+def _ask_optuna(spec: Spec, ranked: Sequence[Settings]) -> list[Settings]:
+    """The study is made afresh each time, so a resumed sweep asks what an unbroken one would."""
+    require_extra("optuna", "optuna")
+    import optuna
+
+    def distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:
+        if isinstance(dimension, Choices):  # by index, as Optuna's choices cannot be lists
+            return optuna.distributions.CategoricalDistribution(range(len(dimension.values)))
+        low, high = dimension.extremes
+        if dimension.whole:
+            return optuna.distributions.IntDistribution(int(low), int(high), dimension.log)
+        return optuna.distributions.FloatDistribution(low, high, dimension.log)
+
+    def encoded(trial: Settings) -> Settings:
+        return {
+            name: each.values.index(trial[name]) if isinstance(each, Choices) else trial[name]
+            for name, each in spec.dimensions.items()
+        }
+
+    def decoded(asked: Settings) -> Settings:
+        return {
+            name: each.values[asked[name]] if isinstance(each, Choices) else each.tidy(asked[name])
+            for name, each in spec.dimensions.items()
+        }
+
+    distributions = {name: distribution(each) for name, each in spec.dimensions.items()}
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        seed = np.random.SeedSequence([spec.base.run.seed, len(ranked)]).generate_state(1).item()
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+        # TPE uses only the order of the scores, and a rank also places ties and diverged trials.
+        study.add_trials(
+            optuna.trial.create_trial(
+                params=encoded(trial), distributions=distributions, value=rank
+            )
+            for rank, trial in enumerate(ranked)
+        )
+        batch = min(spec.settings.batch, spec.settings.trials - len(ranked))
+        return [decoded(study.ask(distributions).params) for _ in range(batch)]
+    finally:
+        optuna.logging.set_verbosity(verbosity)

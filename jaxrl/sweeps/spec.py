@@ -1,0 +1,124 @@
+"""A sweep as its file or its caller describes it, checked."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from jaxrl.runs import toml
+from jaxrl.runs.config import NAMES, Config
+from jaxrl.runs.settings import MAX_MEMBERS
+from jaxrl.sweeps import space
+from jaxrl.sweeps.space import MAX_TRIALS, Choices, Dimension
+from jaxrl_envs import UsageError, count, fixed
+from jaxrl_envs.random import MAX_SEED
+from jaxrl_envs.settings import Settings
+
+DEFAULT_SEEDS = 4
+_COMMON_TO_ALL_TRIALS = (*NAMES, "seed", "seeds", "checkpoints", "tensorboard", "shards")
+
+
+class SweepSettings(Settings):
+    method: Literal["auto", "grid", "random", "optuna"] = fixed(
+        "auto", "auto is random if trials is set, and otherwise grid."
+    )
+    trials: int = count(0, "Trials of a random or Optuna search.", ge=0, le=MAX_TRIALS)
+    batch: int = count(16, "Trials that Optuna proposes at once.", le=MAX_TRIALS)
+    final_seeds: int = count(10, "Fresh seeds on which the winner is trained again.", le=10_000)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    base: Config
+    settings: SweepSettings
+    dimensions: dict[str, Dimension]
+
+    @classmethod
+    def checked(cls, base: Config, search: Any, options: Mapping[str, Any]) -> "Spec":
+        settings = SweepSettings(**options)
+        own_keys = (*settings.names(), "search", "preset")
+        dataclasses.replace(base, also_known=own_keys).agent  # noqa: B018  (building it checks it)
+        if not isinstance(search, Mapping) or not search:
+            raise UsageError("A sweep needs a [search] table, with a setting and its values.")
+        dimensions: dict[str, Dimension] = {}
+        for name, entry in space.entries(search):
+            if name in dimensions:
+                raise UsageError(f"search.{name} is given twice.")
+            if name in _COMMON_TO_ALL_TRIALS:
+                raise UsageError(
+                    f"search.{name}: it is common to all trials. Set it outside [search]."
+                )
+            dimensions[name] = space.dimension(name, entry, whole=type(_current(base, name)) is int)
+
+        method = settings.method
+        if method == "auto":
+            method = "random" if settings.trials else "grid"
+        trials = _grid_size(dimensions, settings) if method == "grid" else settings.trials
+        if not trials:
+            raise UsageError(f"A search with method = {method} needs trials = N.")
+        _check_size(trials, base, settings)
+        for name, dimension in dimensions.items():
+            for value in dimension.extremes:
+                _check_value(base, name, value)
+        return cls(base, settings.replace(method=method, trials=trials), dimensions)
+
+    def as_toml(self) -> str:
+        """A sweep file with every setting, which repeats the sweep."""
+        own = "".join(toml.line(*item) + "\n" for item in self.settings.values().items())
+        search = [toml.line(name, _entry(dimension)) for name, dimension in self.dimensions.items()]
+        return f"{own}\n{self.base.as_toml()}\n[search]\n" + "\n".join(search) + "\n"
+
+
+def split(document: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """A sweep file's search table, its settings as a sweep, and those of its runs."""
+    rest = toml.nested(document)
+    options = {name: rest.pop(name) for name in SweepSettings.names() if name in rest}
+    return rest.pop("search", None), options, rest
+
+
+def _current(base: Config, name: str) -> Any:
+    if name.startswith("env."):
+        parameters = {key.lower(): value for key, value in base.env.unwrapped.values().items()}
+        return parameters.get(name.removeprefix("env.").lower())
+    return (base.run.values() | base.unbound_agent.values()).get(name)
+
+
+def _grid_size(dimensions: Mapping[str, Dimension], settings: SweepSettings) -> int:
+    size = 1
+    for name, dimension in dimensions.items():
+        if not isinstance(dimension, Choices):
+            raise UsageError(
+                f"search.{name}: a grid needs points = N in a range. For a random search, set "
+                "trials = N."
+            )
+        size *= len(dimension.values)
+    if size > MAX_TRIALS:
+        sizes = " × ".join(f"{len(d.extremes):,} {name}" for name, d in dimensions.items())
+        raise UsageError(f"The grid of {sizes} has {size:,} trials; the limit is {MAX_TRIALS:,}.")
+    if settings.trials not in (0, size):
+        raise UsageError(f"trials = {settings.trials}, but the grid has {size}.")
+    return size
+
+
+def _check_size(trials: int, base: Config, settings: SweepSettings) -> None:
+    seeds = base.run.seeds
+    if trials * seeds > MAX_MEMBERS:
+        raise UsageError(
+            f"{trials:,} trials × {seeds:,} seeds are {trials * seeds:,} members; the limit is "
+            f"{MAX_MEMBERS:,}."
+        )
+    if base.run.seed + seeds + settings.final_seeds - 1 > MAX_SEED:
+        raise UsageError(f"seed = {base.run.seed} leaves no room for final_seeds below {MAX_SEED}.")
+
+
+def _check_value(base: Config, name: str, value: Any) -> None:
+    try:
+        toml.line(name, value)
+        base.changed({name: value}).agent  # noqa: B018  (building it checks it)
+    except UsageError as error:
+        raise UsageError(f"search.{name}: {error}") from None
+
+
+def _entry(dimension: Dimension) -> Any:
+    if isinstance(dimension, Choices):
+        return dimension.values
+    return {"log" if dimension.log else "linear": [dimension.low, dimension.high]}

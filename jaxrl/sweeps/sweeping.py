@@ -1,0 +1,145 @@
+"""Running a sweep: the search, and then its winner again on seeds that chose nothing."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl import statistics
+from jaxrl.engine import hosts
+from jaxrl.runs import files, toml
+from jaxrl.runs.code import Code
+from jaxrl.runs.config import Config
+from jaxrl.runs.folder import Folder
+from jaxrl.runs.launch import Launch
+from jaxrl.runs.plan import Task, checkpoints_to_keep, plan
+from jaxrl.runs.population import Population
+from jaxrl.runs.run import Run
+from jaxrl.sweeps.proposals import propose
+from jaxrl.sweeps.results import Sweep
+from jaxrl.sweeps.spec import Spec, split
+from jaxrl_envs import UsageError
+
+# Up to a wave of this size, spare places cost the winner's run less than a compilation would.
+_MOST_SHARED_PLACES = 64
+
+
+class Forecast(NamedTuple):
+    """What a sweep would train. For Optuna, `tasks` covers only the first batch."""
+
+    spec: Spec
+    population: Population
+    tasks: list[Task]
+
+    @property
+    def programs(self) -> int:
+        """How many training programs would be compiled."""
+        population = self.population
+        return len({(population.member(t.wave.first).signature(), t.layout) for t in self.tasks})
+
+
+def forecast(spec: Spec, folder: Folder) -> Forecast:
+    population = Population(spec.base, propose(spec))
+    tasks = plan(population, folder, [])
+    checkpoints_to_keep(spec.base.run.checkpoints, folder, tasks)
+    return Forecast(spec, population, tasks)
+
+
+def start(launch: Launch, spec: Spec) -> Sweep:
+    """The same sweep in the same folder resumes."""
+    folder = launch.folder
+    if hosts.least(folder.config.exists() and folder.sweep.exists()):
+        if _read(folder, spec.base.code).as_toml() != spec.as_toml():
+            raise UsageError(f"{folder.path} holds another sweep, which is never overwritten.")
+        return resume(launch, spec.base.code)
+    with hosts.together():
+        folder.require_unused()
+    _, population, tasks = forecast(spec, folder)
+    texts = {
+        folder.sweep.name: spec.as_toml(),
+        folder.trials.name: _lines(population.trials),
+        folder.config.name: spec.base.as_toml(),
+    }
+    with launch.creating(texts):
+        return _carry_out(launch, spec, population, tasks)
+
+
+def resume(launch: Launch, code: Code) -> Sweep:
+    folder = launch.folder
+    with launch.writing():
+        spec, sweep = _read(folder, code), Sweep(folder.path, code)
+        if hosts.least(folder.summary.exists() and "best" in folder.read_summary()):
+            launch.display.say(f"{folder.path} has finished.")
+            return sweep
+        population = Population(spec.base, sweep.population.trials)
+        return _carry_out(launch, spec, population, plan(population, folder, folder.waves()))
+
+
+def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[Task]) -> Sweep:
+    folder, code, done = launch.folder, spec.base.code, list(tasks)
+    launch.execute(population, tasks)
+    while len(population.trials) < spec.settings.trials:
+        ranked = [trial.settings for trial in Sweep(folder.path, code).trials]
+        population = Population(spec.base, [*population.trials, *propose(spec, ranked)])
+        done += (tasks := plan(population, folder, folder.waves()))
+        hosts.wait_for_all()
+        _write(folder, folder.trials.name, _lines(population.trials))
+        dataclasses.replace(launch, part_of=folder).execute(population, tasks)
+
+    sweep = Sweep(folder.path, code)
+    _write(folder, "results.csv", sweep.tidy_csv())
+    winner, best = sweep.trials[0], None
+    if winner.status == "finished":
+        config = population.config(winner.members[0])
+        plain = {"seeds": 1, "checkpoints": "auto", "members_per_device": 0}
+        _write(folder, "best.toml", config.changed(plain).as_toml())
+        launch.display.say(f"Trial {winner.number} won. Training it again on fresh seeds.")
+        like = next((task for task in done if winner.members[0] in task.wave.members), None)
+        run = _train_again(launch, spec, config, sweep.best_folder, like)
+        best = {"trial": winner.number, "settings": winner.settings} | _score(run)
+    _write(folder, folder.summary.name, files.json_text(sweep.summary | {"best": best}))
+    return Sweep(folder.path, code)
+
+
+def _train_again(
+    launch: Launch, spec: Spec, config: Config, folder: Folder, like: Task | None
+) -> Run:
+    again = dataclasses.replace(launch, folder=folder, callback=None, part_of=launch.folder)
+    if hosts.least(folder.config.exists()):
+        with again.writing():
+            population = Run(folder.path, config.code).population
+            again.finish(population, plan(population, folder, folder.waves()))
+    else:
+        fresh = {"seed": config.run.seed + config.run.seeds, "seeds": spec.settings.final_seeds}
+        shared = like.layout if like and like.layout.members <= _MOST_SHARED_PLACES else None
+        again.start(config.changed(fresh), shared)
+    return Run(folder.path, config.code)
+
+
+def _score(run: Run) -> dict[str, Any]:
+    scores = run.returns[~np.isnan(run.returns)]
+    mean = statistics.estimate(scores, lambda x: x.mean(axis=-1)) if scores.size else None
+    return {
+        "seeds": [member["seed"] for member in run.summary["members"]],
+        "diverged": len(run.returns) - scores.size,
+        "return_mean": mean and mean.value,
+        "return_interval": [mean.low, mean.high] if mean and scores.size > 1 else None,
+    }
+
+
+def _read(folder: Folder, code: Code) -> Spec:
+    search, options, settings = split(toml.read(folder.sweep))
+    return Spec.checked(Config(settings, code), search, options)
+
+
+def _lines(trials: Sequence[Mapping[str, Any]]) -> str:
+    return "".join(json.dumps(trial) + "\n" for trial in trials)
+
+
+def _write(folder: Folder, name: str, text: str) -> None:
+    hosts.wait_for_all()
+    with hosts.together():
+        if hosts.is_primary():
+            files.write_text(folder.path / name, text)
