@@ -48,7 +48,8 @@ def population() -> Iterator[Result]:
         for seeds in (205, 2048):
             out = f"{folder}/{seeds}"
             script = (
-                f"import jaxrl, resource; jaxrl.train('dqn', 'cartpole', seeds={seeds}, out={out!r});"
+                "import jaxrl, resource;"
+                f"jaxrl.train('dqn', 'cartpole', seeds={seeds}, out={out!r});"
                 f"open({out!r} + '.peak', 'w').write(str(resource.getrusage(0).ru_maxrss))"
             )
             seconds = wall_seconds(
@@ -64,7 +65,7 @@ def population() -> Iterator[Result]:
         (few_seconds, few_peak), (_, peak) = measured
         yield Result(
             "Ten times the members, 205 to 2,048",
-            f"{seconds / few_seconds:.1f} times the time; peak memory {few_peak:.2f} to {peak:.2f} GB",
+            f"{seconds / few_seconds:.1f} times the time; memory {few_peak:.2f} to {peak:.2f} GB",
         )
         seconds = wall_seconds(
             jaxrl_command, "report", out, XDG_CACHE_HOME=f"{folder}/report.cache"

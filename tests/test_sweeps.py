@@ -122,7 +122,8 @@ def test_optuna_closes_in_and_resumes_as_if_unbroken(tmp_path):
     search = {"aim": {"linear": [-10, 10]}, "reckless": [0, 1], "arrows": [1]}
     whole = archery(search, **ADAPTIVE)
     misses = np.abs([trial["aim"] - 0.3 for trial in whole.population.trials])
-    assert np.median(misses[-12:]) < np.median(misses[:12]) / 2
+    assert np.median(misses[-24:]) < 2.5  # random search would give 5
+    assert sum(trial["reckless"] for trial in whole.population.trials[-24:]) < 8
     assert len(whole.folder.waves()) == 4
 
     def stop(row):
@@ -182,7 +183,8 @@ jaxrl.sweep("probes:Archer", "probes:Target", search={search}, out={str(tmp_path
         ("trials = 1e9\n[search]\ntau = [1]", "trials = .*10000"),
         ("trials = 5000\nseeds = 100\n[search]\ntau = [1]", "500,000 members; the limit"),
         (
-            "[search]\ntau = {log = [0.1, 1], points = 999}\ngamma = {log = [0.1, 1], points = 999}",
+            "[search]\ntau = {log = [0.1, 1], points = 999}\n"
+            "gamma = {log = [0.1, 1], points = 999}",
             "999 tau × 999 gamma has 998,001 trials; the limit is 10,000",
         ),
     ],

@@ -256,6 +256,9 @@ def _join(
     if cluster or any(flag is not None for flag in (coordinator, processes, process_id, bind)):
         if out is None:
             raise jaxrl.UsageError("Several hosts need --out, a folder that all of them share.")
+        # JAX's CPU collectives chatter on standard output, which is for results.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
         jaxrl.join_hosts(coordinator, processes, process_id, bind=bind, detect=cluster)
 
 
