@@ -41,6 +41,14 @@ def output(command: Sequence[Any], **environment: str) -> str:
     return done.stdout
 
 
+def peak_bytes(code: str, **environment: str) -> int:
+    """The most memory that a Python process held, on Linux. `getrusage` counts its parent's."""
+    status = output(
+        [sys.executable, "-c", f"{code}; print(open('/proc/self/status').read())"], **environment
+    )
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 def jaxrl_command(*arguments: Any, **environment: str) -> str:
     return output([sys.executable, "-m", "jaxrl", *map(str, arguments)], **environment)
 

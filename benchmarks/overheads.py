@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,10 +9,9 @@ from pathlib import Path
 
 import jaxrl
 from benchmarks.dqn import PLAIN
-from benchmarks.harness import Result, output
+from benchmarks.harness import Result, peak_bytes
 from jaxrl.bench.workloads import time_training
 
-_PEAK = "; import resource; print(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
 _GIGABYTE_OF_STEPS = 24_000_000
 
 
@@ -34,10 +32,8 @@ def capacity() -> Iterator[Result]:
 
 
 def memory() -> Iterator[Result]:
-    """Linux only, as it reads the peak in kilobytes."""
-
     def peak(code: str) -> int:
-        return int(output([sys.executable, "-c", "import jaxrl" + code + _PEAK]))
+        return peak_bytes("import jaxrl" + code)
 
     idle = peak("; import jax; jax.numpy.ones(1).block_until_ready()")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,14 +1,14 @@
 """Sweeps, large populations and the report. Every time here is of a whole process."""
 
 import json
-import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import jaxrl
 from benchmarks.dqn import PLAIN
-from benchmarks.harness import Result, compare_times, jaxrl_command, output, peer, wall_seconds
+from benchmarks.harness import Result, compare_times, jaxrl_command, peak_bytes, peer, wall_seconds
 from jaxrl.runs import toml
 
 _WORK = {
@@ -47,15 +47,10 @@ def population() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         for seeds in (205, 2048):
             out = f"{folder}/{seeds}"
-            script = (
-                "import jaxrl, resource;"
-                f"jaxrl.train('dqn', 'cartpole', seeds={seeds}, out={out!r});"
-                f"open({out!r} + '.peak', 'w').write(str(resource.getrusage(0).ru_maxrss))"
-            )
-            seconds = wall_seconds(
-                output, [sys.executable, "-c", script], XDG_CACHE_HOME=f"{out}.cache"
-            )
-            measured.append((seconds, int(Path(f"{out}.peak").read_text()) / 1e6))
+            script = f"import jaxrl; jaxrl.train('dqn', 'cartpole', seeds={seeds}, out={out!r})"
+            began = time.perf_counter()
+            peak = peak_bytes(script, XDG_CACHE_HOME=f"{out}.cache") / 1e9
+            measured.append((seconds := time.perf_counter() - began, peak))
         run = jaxrl.open_run(out)
         solved, training = (run.returns >= 475).mean(), run.summary["train_seconds"]
         yield Result(

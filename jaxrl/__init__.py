@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl.agents.agent import Agent, Clock
+    from jaxrl.api.exporting import export
     from jaxrl.api.inspection import evaluate, load, open_run, render
     from jaxrl.api.reporting import report
     from jaxrl.api.sweeping import sweep
@@ -25,6 +26,7 @@ __all__ = [
     "Sweep",
     "UsageError",
     "evaluate",
+    "export",
     "join_hosts",
     "load",
     "open_run",
@@ -39,6 +41,7 @@ __all__ = [
 _HOMES = {
     "jaxrl.agents.agent": ("Agent", "Clock"),
     "jaxrl.api.inspection": ("evaluate", "load", "open_run", "render"),
+    "jaxrl.api.exporting": ("export",),
     "jaxrl.api.reporting": ("report",),
     "jaxrl.api.sweeping": ("sweep",),
     "jaxrl.engine.hosts": ("join_hosts",),

@@ -23,6 +23,7 @@ TINY = {
     "n_step": 3,
     "hidden": [8],
     "eval_episodes": 4,
+    "log_every": 32,
 }
 
 

@@ -30,6 +30,12 @@ class Canvas:
     def line(self, start: Point, end: Point, width: int, colour: Colour) -> None:
         self._draw.line(_scaled([start, end]), colour, width * _OVERSAMPLING)
 
+    def rod(self, start: Point, end: Point, radius: float, colour: Colour) -> None:
+        """A line with round ends."""
+        self._draw.line(_scaled([start, end]), colour, round(2 * radius * _OVERSAMPLING))
+        for centre in (start, end):
+            self.circle(centre, radius, colour)
+
     def polygon(self, corners: Sequence[Point], colour: Colour) -> None:
         self._draw.polygon(_scaled(corners), colour)
 

@@ -7,19 +7,22 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl_envs.env import Env
-from jaxrl_envs.errors import UsageError, unknown
+from jaxrl_envs.errors import UsageError, require_extra, unknown
 from jaxrl_envs.wrappers import time_limited
 
 EnvFactory = Callable[..., Env]
 
 ENVIRONMENTS = {
     "cartpole": "jaxrl_envs.cartpole:CartPole",
+    "cartpole_continuous": "jaxrl_envs.cartpole:ContinuousCartPole",
+    "pendulum": "jaxrl_envs.pendulum:Pendulum",
     "gridworld": "jaxrl_envs.gridworld:GridWorld",
 }
+LIBRARIES = ("gymnax", "brax")  # LIBRARY:ID names one of their environments
 
 
 def make(name: str | EnvFactory, /, **parameters: Any) -> Env:
-    """An environment under its time limit: a built-in one, `module:factory`, or a factory."""
+    """An environment under its time limit: by name, as `module:factory`, or from a factory."""
     factory = find("environment", name, ENVIRONMENTS) if isinstance(name, str) else name
     accepted = parameter_names(factory)
     for parameter in parameters:
@@ -54,6 +57,9 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
     module_name, colon, attribute = built_in.get(name.lower(), name).partition(":")
     if not colon:
         raise unknown(kind, name, built_in)
+    if built_in is ENVIRONMENTS and (library := module_name.lower()) in LIBRARIES:
+        require_extra(library, library)
+        return importlib.import_module(f"jaxrl_envs.adapters.{library}").factory(attribute)
     if not all(part.isidentifier() for part in f"{module_name}.{attribute}".split(".")):
         raise UsageError(f"The {kind} {name!r} is not of the form module:factory.")
     try:
@@ -73,4 +79,10 @@ def name_of(factory: Callable[..., Any], built_in: Mapping[str, str] | None = No
         if find("built-in", name, built_in or {}) is factory:
             return name
     named = factory if hasattr(factory, "__qualname__") else type(factory)
-    return f"{named.__module__}:{named.__qualname__}"
+    return named.__name__ if ":" in named.__name__ else f"{named.__module__}:{named.__qualname__}"
+
+
+def is_users_code(kind: str, name: str) -> bool:
+    """Whether finding this name would import a module that is not ours."""
+    module_name, colon, _ = name.partition(":")
+    return bool(colon) and not (kind == "environment" and module_name.lower() in LIBRARIES)

@@ -116,6 +116,10 @@ class Agent(Settings):
     def for_spaces(self, observation_space: Space, action_space: Space) -> Self:
         return self.replace(observation_space=observation_space, action_space=action_space)
 
+    def for_env(self, env: Env) -> Self:
+        """The agent with all that it needs to know of the environment that it will train in."""
+        return self.for_spaces(env.observation_space, env.action_space)
+
     def shard(self, shards: int) -> Self:
         """The settings for one shard of a data-parallel run."""
         sizes = {name: getattr(self, name) for name in self.sharded_settings}

@@ -31,7 +31,7 @@ class ValueAgent(Agent):
         if not isinstance(env.action_space, Discrete):
             raise UsageError(
                 f"{type(self).__name__} needs discrete actions, but those of "
-                f"{type(env.unwrapped).__name__} are continuous."
+                f"{type(env.unwrapped).__name__} are continuous. Try ddpg."
             )
         super().check(env)
 

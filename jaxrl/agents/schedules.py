@@ -1,10 +1,11 @@
 """The settings for how fast an agent learns, and how that changes over a run."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 
 from jaxrl.agents.agent import Agent, Clock
 from jaxrl_envs import fixed, number
@@ -57,3 +58,17 @@ class GradientAgent(ScheduledAgent):
             optax.add_decayed_weights(self.weight_decay),
             optax.scale(-learning_rate),
         )
+
+    def init_optimizer(self, params: Any) -> Any:
+        return self.make_optimizer(0.0).init(ravel_pytree(params)[0])
+
+    def descend(
+        self, params: Any, optimizer_state: Any, gradients: Any, clock: Clock, scale: float = 1.0
+    ) -> tuple[Any, Any, jax.Array]:
+        """One step at `scale` times the learning rate; it also gives the gradient's norm."""
+        # As one vector, the optimiser is a few kernels instead of a few for each layer.
+        gradient = clock.mean(ravel_pytree(gradients)[0])
+        flat, unravel = ravel_pytree(params)
+        optimizer = self.make_optimizer(scale * self.current_learning_rate(clock))
+        change, optimizer_state = optimizer.update(gradient, optimizer_state, flat)
+        return unravel(flat + change), optimizer_state, optax.tree.norm(gradient)

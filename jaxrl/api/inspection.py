@@ -112,8 +112,7 @@ def _subject(
 ) -> tuple[Member, Policy]:
     devices.set_up()
     policy = run.policy(member, snapshot)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy.parameters)):
-        raise UsageError(f"Member {member} diverged: its policy holds numbers that are not finite.")
+    policy.require_finite()
     env = run.population.config(member).changed(toml.nested({"env": env_params or {}})).env
     for name in ("observation_space", "action_space"):
         trained, here = getattr(policy.agent, name), getattr(env, name)

@@ -223,6 +223,20 @@ def render(
 
 
 @app.command()
+def export(
+    directory: Directory,
+    format: Annotated[str, typer.Option("--format", metavar="FORMAT", help="stablehlo or onnx.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default in DIR.")] = None,
+    member: Member = 0,
+    snapshot: Snapshot = None,
+    trust: Trust = None,
+) -> None:
+    """Write a policy as a file that runs without jaxrl."""
+    out = out or directory / f"policy.{format.lower()}"
+    print(jaxrl.export(directory, out, format, member, snapshot=snapshot, trust=trust or ()))
+
+
+@app.command()
 def check(environment: Environment, settings: Assignments = None) -> None:
     """Check that an environment keeps the interface's contract."""
     import jaxrl_envs

@@ -18,7 +18,7 @@ from jaxrl.runs.run import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl.sweeps.sweeping import Forecast
 from jaxrl_envs import ENVIRONMENTS
-from jaxrl_envs.registry import find
+from jaxrl_envs.registry import LIBRARIES, find
 
 _MEMBERS_LISTED, _TRIALS_LISTED = 32, 20
 
@@ -38,6 +38,7 @@ def catalogue() -> None:
             "",
             sep="\n",
         )
+    print(f"Also {', '.join(f'{name}:ID' for name in LIBRARIES)} and your own module:factory.\n")
     rows = [
         (algorithm, environment, ", ".join(names))
         for algorithm in ALGORITHMS

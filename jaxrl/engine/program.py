@@ -48,7 +48,7 @@ class Program:
     def function(self, part: str) -> tuple[Any, tuple[Any, ...]]:
         """A part, jitted, and the shapes of its arguments."""
         members, policies = self._member_shapes, self._policy_shapes
-        advancing = (members, self.state_shapes, _chunk_arrays(Chunk(0, 0, 1, True)))
+        advancing = (members, self.state_shapes, _packed(Chunk(0, 0, 1, True)))
         parts: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
             "init": (self._init, (members, None)),
             "init_from": (self._init, (members, policies)),
@@ -72,6 +72,8 @@ class Program:
                 function, arguments = self.function(part)
                 pending[part] = pool.submit(function.lower(*arguments).compile, options)
         self._compiled |= {part: future.result() for part, future in pending.items()}
+        if pending:
+            devices.release_freed_memory()
 
     def place(self, each_member: Sequence[Any]) -> Any:
         """Stack a pytree of each member onto the mesh. Copies of the last fill any spare places."""
@@ -96,7 +98,7 @@ class Program:
     ) -> tuple[State, Report]:
         """Run a chunk in place: `state` must not be used again."""
         part = self._compiled["warm_up" if warming_up else "learn"]
-        after: tuple[State, Report] = part(members, state, _chunk_arrays(chunk))
+        after: tuple[State, Report] = part(members, state, _packed(chunk))
         return after
 
     def evaluate(self, members: Member, policies: Any, iteration: int) -> np.ndarray:
@@ -115,8 +117,10 @@ class Program:
         return state._replace(metric_sums=sums)
 
     def _advance(
-        self, warming_up: bool, member: Member, state: State, chunk: Chunk
+        self, warming_up: bool, member: Member, state: State, packed: jax.Array
     ) -> tuple[State, Report]:
+        schedule = jax.lax.bitcast_convert_type(packed[2], jnp.float32)
+        chunk = Chunk(packed[0], packed[1], schedule, packed[3] > 0)
         clock = Clock(chunk.start, jnp.float32(0), warming_up, self._shard_axes)
         return one.advance(member, state, chunk, clock, self._shard())
 
@@ -168,8 +172,7 @@ def _alone(function: Callable[..., Any], first: Any, second: Any, *rest: Any) ->
     return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(first, second, *rest))
 
 
-def _chunk_arrays(chunk: Chunk) -> Chunk:
-    start, stop, schedule_iterations, begins_row = chunk
-    return Chunk(
-        np.int32(start), np.int32(stop), np.float32(schedule_iterations), np.bool_(begins_row)
-    )
+def _packed(chunk: Chunk) -> np.ndarray:
+    """As one array, since each is sent to every device by itself."""
+    schedule = np.float32(chunk.schedule_iterations).view(np.int32)
+    return np.array([chunk.start, chunk.stop, schedule, chunk.begins_row], np.int32)

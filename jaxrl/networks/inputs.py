@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl_envs import Discrete, Space
 
@@ -50,5 +51,5 @@ def features(space: Space, observations: jax.Array, normaliser: Normaliser | Non
         return jax.nn.one_hot(observations, space.n, dtype=jnp.float32)
     values = observations.astype(jnp.float32)
     if space.dtype == "uint8":
-        return values / 255
+        return values / np.maximum(np.float32(space.high), 1)
     return values if normaliser is None else normaliser.apply(values)

@@ -20,7 +20,7 @@ def get(algorithm: str, environment: str, name: str) -> dict[str, Any]:
     """`none` is the agent's own defaults, and so is `default` where nothing was tuned."""
     found = tables(algorithm)
     presets: dict[str, Any] = {"default": {}, "none": {}}
-    presets |= found.get("any", {}) | found.get(environment, {})
+    presets |= found.get("any", {}) | found.get(environment.lower(), {})
     if name.lower() not in presets:
         raise unknown("preset", name, presets)
     return dict(presets[name.lower()])

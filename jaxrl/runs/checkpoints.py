@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
-from jaxrl.engine import hosts
+from jaxrl.engine import devices, hosts
 from jaxrl.runs import files, trees
 from jaxrl.runs.wave import Wave
 
-_CHUNK_BYTES = 2**23
+_CHUNK_BYTES = 2**22
 
 
 def latest(folder: Path) -> Path | None:
@@ -37,6 +37,8 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
         with _checkpointer() as checkpointer:
             save_args = ocp.args.PyTreeSave(arrays, save_args=chunks)
             checkpointer.save((partial / "state").absolute(), args=save_args)
+        files.sync(path for path in partial.rglob("*") if path.is_file())
+        hosts.wait_for_all()
         if hosts.is_primary():
             wave.write(partial)
             partial.rename(whole)
@@ -73,8 +75,12 @@ def restore(checkpoint: Path, like: Any, rows: int) -> Any:
     with files.reading(checkpoint), _checkpointer() as checkpointer:
         stored = checkpointer.metadata(path).item_metadata.tree
         trees.unflatten(real(wanted), real(stored), f"The checkpoint {checkpoint}")
-        placing = {name: restore_args(shape) for name, shape in wanted.items()}
-        arrays = checkpointer.restore(path, args=ocp.args.PyTreeRestore(wanted, placing))
+        arrays: dict[str, Any] = {}
+        for names in _portions(wanted):
+            part = {name: wanted[name] for name in names}
+            placing = {name: restore_args(shape) for name, shape in part.items()}
+            asked = ocp.args.PyTreeRestore(part, placing, partial_restore=True)
+            arrays |= jax.block_until_ready(checkpointer.restore(path, args=asked))
     return trees.unflatten(like, arrays, f"The checkpoint {checkpoint}")
 
 
@@ -90,11 +96,28 @@ def discard(folder: Path) -> None:
 def _checkpointer() -> Iterator[Any]:
     """Synchronous and uncompressed: an asynchronous save would hold a second copy of the state."""
     import orbax.checkpoint as ocp
+    import tensorstore
 
     def is_an_error(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.ERROR
 
-    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=True, use_compression=False)
+    class Unsynced(ocp.type_handlers.ArrayHandler):  # type: ignore[misc]
+        """While TensorStore waits on the disk for each file, copies of the next pile up."""
+
+        async def serialize(self, values: Any, infos: Any, args: Any = None) -> Any:
+            context = tensorstore.Context({"file_io_sync": False})
+            return await super().serialize(
+                values, [i.replace(ts_context=context) for i in infos], args
+            )
+
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=False,
+        use_zarr3=True,
+        use_compression=False,
+        type_handler_registry=ocp.type_handlers.create_type_handler_registry(
+            (jax.Array, Unsynced())
+        ),
+    )
     chatter = logging.getLogger("absl")  # Orbax warns on every save that OCDBT is not in use
     chatter.addFilter(is_an_error)
     try:
@@ -102,6 +125,15 @@ def _checkpointer() -> Iterator[Any]:
             yield checkpointer
     finally:
         chatter.removeFilter(is_an_error)
+        devices.release_freed_memory()
+
+
+def _portions(shapes: dict[str, Any]) -> list[list[str]]:
+    """Reading an array holds it twice, so large ones are read one at a time, the largest first."""
+    sizes = {name: shape.size * shape.dtype.itemsize for name, shape in shapes.items()}
+    large = sorted((name for name in sizes if sizes[name] > _CHUNK_BYTES), key=sizes.__getitem__)
+    small = [name for name in sizes if name not in large]
+    return [*([name] for name in reversed(large)), small]
 
 
 def _chunk_bytes(array: jax.Array) -> int:

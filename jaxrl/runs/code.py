@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxrl.agents import ALGORITHMS
 from jaxrl_envs import ENVIRONMENTS, Env, UsageError
-from jaxrl_envs.registry import find, name_of
+from jaxrl_envs.registry import find, is_users_code, name_of
 
 
 class Code:
@@ -34,7 +34,7 @@ class Code:
     def require_allowed(self, kind: str, name: Any) -> None:
         if not isinstance(name, str):
             raise UsageError(f"The {kind} must be a name, not {name!r}.")
-        if ":" in name and name not in self._given:
+        if is_users_code(kind, name) and name not in self._given:
             raise UsageError(
                 f"The {kind} {name!r} is code that a file names, so it is not imported unasked. "
                 f"If you trust it, add --trust {name} (in Python: trust=[{name!r}], or the object)."

@@ -13,7 +13,7 @@ from jaxrl.runs.settings import RunSettings
 from jaxrl.runs.toml import Document
 from jaxrl_envs import ENVIRONMENTS, Env, UsageError, make
 from jaxrl_envs.errors import unknown
-from jaxrl_envs.registry import parameter_names, require_complete
+from jaxrl_envs.registry import is_users_code, parameter_names, require_complete
 from jaxrl_envs.settings import Settings
 
 NAMES = ("algorithm", "environment")
@@ -58,7 +58,7 @@ class Config:
 
     @functools.cached_property
     def agent(self) -> Agent:
-        return self.unbound_agent.for_spaces(self.env.observation_space, self.env.action_space)
+        return self.unbound_agent.for_env(self.env)
 
     def as_toml(self) -> str:
         """Every setting, with its help."""
@@ -90,7 +90,7 @@ class Config:
     def _unknown(self, key: str, known: list[str]) -> UsageError:
         name = str(self.document.get("environment"))
         known += self.also_known
-        if name in ENVIRONMENTS:
+        if not is_users_code("environment", name):
             known += [f"env.{name}" for name in parameter_names(self._env_factory) or ()]
         return unknown("setting", key, known)
 

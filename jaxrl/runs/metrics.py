@@ -3,7 +3,6 @@
 import csv
 import io
 import math
-import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -65,8 +64,7 @@ class MetricsFile:
 
     def sync(self) -> None:
         """Before a checkpoint vouches for the rows so far."""
-        with self._path.open("a") as file:
-            os.fsync(file.fileno())
+        files.sync([self._path])
 
     def _rewrite(self, rows: Sequence[Row]) -> None:
         self._columns = _names(rows)

@@ -35,6 +35,10 @@ class Policy:
             raise UsageError(f"{type(self.agent).__name__} has no action values.")
         return np.array(values)
 
+    def require_finite(self) -> None:
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.parameters)):
+            raise UsageError("This member diverged: its policy holds numbers that are not finite.")
+
     def _checked(self, observations: ArrayLike) -> np.ndarray:
         space, batch = self.agent.observation_space, np.asarray(observations)
         if batch.ndim == 0 or batch.shape[1:] != space.shape:
@@ -43,7 +47,7 @@ class Policy:
         if isinstance(space, Discrete) and not space.contains(batch):
             raise UsageError(f"Observations must be whole numbers from 0 to {space.n - 1}.")
         if space.dtype == "uint8" and not np.array_equal(batch, batch.astype(np.uint8)):
-            raise UsageError("Observations must be bytes: whole numbers from 0 to 255.")
+            raise UsageError("Observations must be bytes, as the environment gives them.")
         return batch.astype(space.dtype, copy=False)
 
     def __repr__(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxrl.engine.member import Member
 from jaxrl.runs.config import NAMES, Config
+from jaxrl_envs.registry import is_users_code
 
 
 class Population:
@@ -40,8 +41,8 @@ class Population:
     def code_names(self) -> list[str]:
         """The user's own code that the settings name."""
         documents = (self.base.document, *self.trials)
-        names = (str(document.get(key)) for document in documents for key in (*NAMES, "network"))
-        return sorted({name for name in names if ":" in name})
+        named = {(key, str(each.get(key))) for each in documents for key in (*NAMES, "network")}
+        return sorted(name for kind, name in named if is_users_code(kind, name))
 
     def groups(self) -> Iterator[range]:
         """Stretches of members that differ only in numbers, and so can share a wave."""

@@ -33,7 +33,7 @@ class RunSettings(Settings):
     frame_stack: int = count(1, "Latest observations that the agent sees.", le=MAX_STACK)
     clip_rewards: bool = fixed(False, "Learn from rewards clipped to ±1. Returns are not clipped.")
 
-    log_every: int = _steps("Steps between rows of metrics; 0 makes 50 rows.")
+    log_every: int = _steps("Steps between rows of metrics; 0 makes 20, or 100 from 2M steps.")
     eval_every: int = _steps("Steps between greedy evaluations; 0 makes 10. The end has one too.")
     eval_episodes: int = count(128, "Episodes in an evaluation.", le=MAX_EPISODES)
     snapshot_every: int = _steps("Steps between kept copies of the policy; 0 keeps none.")

@@ -1,0 +1,1 @@
+"""Other libraries' environments behind our interface. Each library is an extra."""

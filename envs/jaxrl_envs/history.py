@@ -1,0 +1,41 @@
+"""How an environment's successive observations overlap, which lets replay store less."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl_envs.env import Env
+from jaxrl_envs.wrappers import ActionRepeat, ClipRewards, FrameStack, TimeLimit, Wrapper
+
+
+class History(NamedTuple):
+    stacked: int = 0  # frames in an observation; 0 if it is not a stack
+    truncation_gap: int = 1  # no truncated episode is shorter than this
+
+
+def history(env: Env) -> History:
+    layer = env
+    while type(layer) in (ClipRewards, TimeLimit) and isinstance(layer, Wrapper):
+        layer = layer.env
+    stacked = layer.frames if type(layer) is FrameStack else 0
+    gap = _truncation_gap(env)
+    return History(stacked, 1 if gap == math.inf else int(gap))
+
+
+def _truncation_gap(env: Env) -> float:
+    if type(env) is TimeLimit:
+        return min(env.max_steps, _truncation_gap(env.env))
+    if type(env) is ActionRepeat:
+        return float(np.ceil(_truncation_gap(env.env) / env.repeat))
+    if type(env) is FrameStack or type(env) is ClipRewards:
+        return _truncation_gap(env.env)
+    return math.inf if _own_truncation.eval_shape(env) is None else 1
+
+
+@jax.jit  # so that it is traced once for all values of the numbers
+def _own_truncation(env: Env) -> jax.Array | None:
+    key = jax.random.key(0)
+    truncated = env.step(key, env.reset(key), env.action_space.sample(key)).truncated
+    return None if truncated is False else truncated

@@ -1,0 +1,175 @@
+"""What DQN and DDPG share: a network's shape, and learning from replay."""
+
+import abc
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import pydantic
+
+from jaxrl.agents.agent import Clock, Metrics
+from jaxrl.agents.schedules import GradientAgent
+from jaxrl.networks.inputs import Normaliser, can_normalise, features
+from jaxrl.networks.torso import Torso, is_image, suited_layers
+from jaxrl.replay import FrameReplay, Replay, Sample
+from jaxrl.replay.steps import Ring
+from jaxrl_envs import Batch, Env, Transition, UsageError, count, fixed
+from jaxrl_envs.history import History, history
+
+_Size = Annotated[int, pydantic.Field(ge=1, le=2**20)]
+
+
+class OffPolicyState(NamedTuple):
+    learner: Any  # what gradient steps change
+    normaliser: Normaliser | None
+    replay: Ring
+    explorer: Any  # what exploration remembers between iterations
+
+
+class OffPolicyAgent(GradientAgent):
+    """Each iteration explores, stores what it saw, and then learns from samples."""
+
+    updates: int = count(16, "Gradient steps in an iteration.")
+    batch_size: int = count(256, "Samples in a gradient step.")
+    replay: bool = fixed(True, "Without it, only the latest rollout is sampled.")
+    replay_capacity: int = count(1_000_000, "Steps kept, rounded up to whole iterations.", le=2**30)
+    warmup_steps: int = count(0, "Steps before the first update, rounded likewise.", ge=0)
+    n_step: int = count(3, "Rewards summed before bootstrapping.", le=1000)
+    network: Literal["mlp"] | Callable[[int], nn.Module] = fixed(
+        "mlp", "mlp, or module:factory, which makes a Flax module from the number of outputs."
+    )
+    conv: tuple[tuple[_Size, _Size, _Size], ...] | Literal["auto"] = fixed(
+        "auto",
+        "For images: [filters, kernel, stride] of each layer before the MLP.",
+        union_mode="left_to_right",
+    )
+    hidden: tuple[_Size, ...] = fixed(
+        (64, 64), "Widths of the MLP's hidden layers.", max_length=100
+    )
+    layer_norm: bool = fixed(True, "LayerNorm before each of the MLP's ReLUs.")
+    normalize_observations: bool = fixed(True, "By their running mean and variance.")
+    target_network: bool = fixed(True, "Without it, the online network gives the targets.")
+
+    history: History = pydantic.Field(default=History(), exclude=True)
+
+    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
+
+    @abc.abstractmethod
+    def init_learner(self, key: jax.Array) -> Any: ...
+
+    def init_explorer(self) -> Any:
+        return None
+
+    @abc.abstractmethod
+    def gather(
+        self, key: jax.Array, state: OffPolicyState, envs: Batch, clock: Clock
+    ) -> tuple[Batch, Transition, Any]:
+        """An exploring rollout, and the explorer after it."""
+
+    @abc.abstractmethod
+    def learn(
+        self,
+        key: jax.Array,
+        learner: Any,
+        normaliser: Normaliser | None,
+        batches: Sample,
+        clock: Clock,
+    ) -> tuple[Any, Metrics]:
+        """Take the iteration's gradient steps. `batches` is [updates, batch_size, ...]."""
+
+    def init(self, key: jax.Array) -> OffPolicyState:
+        space = self.observation_space
+        normalised = self.normalize_observations and can_normalise(space)
+        normaliser = Normaliser.init(space.shape) if normalised else None
+        return OffPolicyState(
+            self.init_learner(key), normaliser, self.ring.empty(), self.init_explorer()
+        )
+
+    def step(
+        self, key: jax.Array, state: OffPolicyState, envs: Batch, clock: Clock
+    ) -> tuple[OffPolicyState, Batch, Metrics]:
+        explore_key, sample_key, learn_key = jax.random.split(key, 3)
+        envs, rollout, explorer = self.gather(explore_key, state, envs, clock)
+        replay, normaliser = self.ring.add(state.replay, rollout, clock.iteration), state.normaliser
+        if normaliser is not None:
+            normaliser = normaliser.update(rollout.observation, clock.mean)
+        if clock.warming_up:
+            return OffPolicyState(state.learner, normaliser, replay, explorer), envs, {}
+
+        # One gather for the whole iteration keeps replay out of the inner loop.
+        size = self.updates * self.batch_size
+        samples = self.ring.sample(
+            replay, sample_key, clock.iteration, size=size, n_step=self.n_step, gamma=self.gamma
+        )
+        batches = jax.tree.map(lambda x: x.reshape(self.updates, -1, *x.shape[1:]), samples)
+        learner, metrics = self.learn(learn_key, state.learner, normaliser, batches, clock)
+        metrics = jax.tree.map(jnp.mean, metrics) | {
+            "learning_rate": self.current_learning_rate(clock)
+        }
+        return OffPolicyState(learner, normaliser, replay, explorer), envs, metrics
+
+    @property
+    def ring(self) -> Replay:
+        rollouts = -(-self.replay_capacity // self.steps_per_iteration) if self.replay else 1
+        shape = (
+            self.observation_space,
+            self.action_space,
+            rollouts,
+            self.rollout_steps,
+            self.num_envs,
+        )
+        return (
+            FrameReplay(*shape, self.history)
+            if is_image(self.observation_space)
+            else Replay(*shape)
+        )
+
+    @property
+    def torso(self) -> Torso:
+        """It passes on unchanged what is not an image, and what a user's own network is to read."""
+        if self.conv == "auto":
+            return Torso(() if callable(self.network) else suited_layers(self.observation_space))
+        if self.conv and not is_image(self.observation_space):
+            raise UsageError("conv needs images: observations of height × width × channels bytes.")
+        return Torso(self.conv)
+
+    def init_torso(self, key: jax.Array) -> tuple[jax.Array, Any]:
+        """An example of its output, and its parameters."""
+        space = self.observation_space
+        example = features(space, jnp.zeros((1, *space.shape), space.dtype), None)
+        output, variables = self.torso.init_with_output(key, example)
+        return jnp.asarray(output), variables.get("params", {})
+
+    def encode(
+        self, torso: Any, normaliser: Normaliser | None, observations: jax.Array
+    ) -> jax.Array:
+        inputs = features(self.observation_space, observations, normaliser)
+        return jnp.asarray(self.torso.apply({"params": torso}, inputs))
+
+    def users_network(self, outputs: int, key: jax.Array, example: jax.Array) -> Any:
+        """The checked parameters of `network`."""
+        assert callable(self.network)
+        given, variables = self.network(outputs).init_with_output(key, example)
+        if jnp.shape(given) != (1, outputs) or set(variables) != {"params"}:
+            raise UsageError(
+                f"The network must hold only params, and map a batch of shape {example.shape} to "
+                f"{(1, outputs)}. It holds {', '.join(variables)} and gives {jnp.shape(given)}."
+            )
+        return variables["params"]
+
+    def for_env(self, env: Env) -> Self:
+        bound = super().for_env(env)
+        return bound.replace(history=history(env)) if is_image(env.observation_space) else bound
+
+    def shard(self, shards: int) -> Self:
+        return super().shard(shards).replace(replay_capacity=-(-self.replay_capacity // shards))
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return self.updates
+
+    @property
+    def warmup_iterations(self) -> int:
+        return -(-self.warmup_steps // self.steps_per_iteration)

@@ -1,0 +1,24 @@
+"""A policy as a serialised `jax.export` function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxrl.runs.policy import Policy
+
+
+def as_function(policy: Policy) -> tuple[Callable[[jax.Array], jax.Array], Any]:
+    """From observations to greedy actions, with the weights inside; and its input's type."""
+    space, (batch,) = policy.agent.observation_space, jax.export.symbolic_shape("batch")
+
+    def act(observations: jax.Array) -> jax.Array:
+        return policy.agent.act(jax.tree.map(jax.numpy.asarray, policy.parameters), observations)
+
+    return act, jax.ShapeDtypeStruct((batch, *space.shape), space.dtype)
+
+
+def serialise(policy: Policy) -> bytes:
+    act, observations = as_function(policy)
+    export = jax.export.export(jax.jit(act), platforms=("cpu", "cuda", "rocm", "tpu"))
+    return bytes(export(observations).serialize())
