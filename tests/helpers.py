@@ -27,8 +27,8 @@ TINY = {
 }
 
 
-def tiny(environment="cartpole", **settings):
-    return jaxrl.train("dqn", environment, progress=False, **TINY | settings)
+def tiny(environment="cartpole", algorithm="dqn", **settings):
+    return jaxrl.train(algorithm, environment, progress=False, **TINY | settings)
 
 
 def tiny_arguments(**settings):

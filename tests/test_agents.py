@@ -9,7 +9,7 @@ import jaxrl
 import jaxrl_envs
 from helpers import assert_close, assert_same, tiny
 from jaxrl import Clock
-from jaxrl.agents.dqn import DQN, QPolicy
+from jaxrl.agents.dqn import DQN, QNetwork, QPolicy
 from jaxrl.agents.tabular import QLearning
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.networks.mlp import MLP
@@ -37,7 +37,7 @@ def linear_dqn(**settings):
 
 def table(*rows):
     kernel = jnp.array(rows, jnp.float32).T
-    return {"kernel_0": kernel, "bias_0": jnp.zeros(len(kernel))}
+    return QNetwork({}, {"kernel_0": kernel, "bias_0": jnp.zeros(len(kernel))})
 
 
 BATCH = Sample(*map(jnp.array, ([0, 1], [1, 0], [1.0, 2.0], [0.5, 0.0], [1, 0])))
@@ -71,7 +71,7 @@ def test_a_gradient_step_by_hand(settings, loss, steps):
     learner = learner._replace(params=before, target_params=table([0, 0], [0, 0]))
     after, metrics = agent.update(learner, None, BATCH, START)
     assert metrics["loss"] == pytest.approx(loss)
-    moved = after.params["kernel_0"] - before["kernel_0"]
+    moved = after.params.head["kernel_0"] - before.head["kernel_0"]
     np.testing.assert_allclose(moved.T, np.array([[0, steps[0]], [steps[1], 0]]) / 2, atol=1e-6)
 
 
@@ -118,9 +118,12 @@ def test_the_target_moves_once_a_period(period, updates, num_envs):
     key, step = jaxrl_envs.key(0), jax.jit(agent.step)
     state, envs = agent.init(key), Batch.reset(env, key, num_envs)
     for done in range(updates, 11 * updates, updates):
-        before = state.learner.target_params["bias_0"]
+        before = state.learner.target_params.head["bias_0"]
         state, envs, _ = step(key, state, envs, START)
-        online, target = state.learner.params["bias_0"], state.learner.target_params["bias_0"]
+        online, target = (
+            state.learner.params.head["bias_0"],
+            state.learner.target_params.head["bias_0"],
+        )
         assert state.learner.target_age == done % period
         assert (target != before).any() == (done // period > (done - updates) // period)
         assert (target == online).all() == (done % period == 0)

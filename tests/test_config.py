@@ -65,8 +65,8 @@ def test_settings_survive_repeated_saving(tmp_path):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_preset_is_valid_and_every_setting_has_help(algorithm):
     for environment, names in presets.tables(algorithm).items():
-        for name in names:
-            config = configure(algorithm, environment, {}, preset=name)
+        for name in names if ":" not in environment else ():  # the adapters' tests load those
+            config = configure(algorithm, environment.replace("any", "pendulum"), {}, preset=name)
             config.agent.check(config.env)
             text = config.as_toml()
             assert set(config.agent.names()) < set(tomllib.loads(text))
@@ -141,6 +141,10 @@ def test_a_bad_file_is_explained(tmp_path, content, message):
         ("dqn", "gridworld", {"env.step_reward": 0.1}, "never finishes"),
         ("dqn", "probes:Steering", {}, "needs discrete actions"),
         ("dqn", "probes:Nim", {}, "game between opponents"),
+        ("ddpg", "cartpole", {}, "needs continuous actions"),
+        ("ddpg", "pendulum", {"policy_delay": 3}, "no multiple of policy_delay"),
+        ("ddpg", "pendulum", {"conv": [[8, 3, 1]]}, "conv needs images"),
+        ("ddpg", "pendulum", {"preset": "pixels", "conv": [[8, 33, 1]]}, "kernel of 33"),
         ("q_learning", "cartpole", {}, "needs discrete observations"),
         ("probes:Constant", "cartpole", {}, "not a jaxrl.Agent"),
     ],

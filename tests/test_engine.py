@@ -44,6 +44,8 @@ def pairs():
             except UsageError:
                 continue
             yield pytest.param(config, id=f"{algorithm}-{environment}")
+    for preset in ("pixels", "paper"):
+        yield pytest.param(configure("ddpg", "pendulum", {}, preset=preset), id=preset)
 
 
 @pytest.mark.parametrize("config", list(pairs()))
@@ -82,6 +84,19 @@ def test_replay_is_never_copied(shape, num_envs, rollout_steps):
 
 
 @pytest.mark.cpu
+@pytest.mark.parametrize("shape", [ALONE, Layout(2, 1, 1, 1)])
+def test_frames_are_never_copied_either(shape):
+    settings = {
+        "env.observation": "pixels",
+        "frame_stack": 2,
+        "replay_capacity": 400_000,
+        "env.max_steps": 20,
+    }
+    memory = lowered(shape, **settings).compile(devices.compiler_options(True)).memory_analysis()
+    assert memory.temp_size_in_bytes < 20e6  # the frames take 800 MB, and the cut-off ones 80
+
+
+@pytest.mark.cpu
 def test_chunk_size_changes_nothing():
     assert_same(train([member()], ALONE, [30]), train([member()], ALONE, [1, 2, 13, 29, 30]))
 
@@ -100,8 +115,8 @@ def test_a_member_matches_its_solo_run_and_seeds_differ_in_everything():
         assert_close(jax.tree.map(lambda x, i=index: x[i : i + 1], together), alone, 1e-3)
     agent = together.agent
     for leaf in (
-        agent.learner.params["kernel_0"],
-        agent.replay.observation[:, 0],
+        agent.learner.params.head["kernel_0"],
+        agent.replay.observations[0][:, 0],
         agent.replay.action,
     ):
         assert (leaf[0] != leaf[3]).any()

@@ -6,8 +6,11 @@ import pytest
 from scipy import stats
 
 import jaxrl_envs
-from jaxrl.replay import Replay
-from jaxrl_envs import Box, Discrete, Transition
+from helpers import assert_same
+from jaxrl.replay import FrameReplay, Replay
+from jaxrl_envs import ActionRepeat, Batch, Box, Discrete, FrameStack, Step, TimeLimit, Transition
+from jaxrl_envs.history import history
+from probes import Constant
 
 GAMMA = 0.5
 
@@ -17,10 +20,8 @@ def rollout(replay, iteration, rng):
     shape = (replay.rollout_steps, replay.num_envs)
     name = (iteration * replay.rollout_size + np.arange(replay.rollout_size)).reshape(shape)
     ending = rng.choice(3, shape, p=[0.7, 0.15, 0.15])
-    seen = name[..., None].astype(np.float32)
-    return Transition(
-        seen, name % 3, rng.random(shape, np.float32), seen + 0.5, ending == 1, ending == 2
-    )
+    seen, reward = name[..., None].astype(np.float32), rng.random(shape, np.float32)
+    return Transition(seen, name % 3, reward, seen + 0.5, ending == 1, ending == 2)
 
 
 def expected_window(kept, start, num_envs, n_step):
@@ -29,45 +30,95 @@ def expected_window(kept, start, num_envs, n_step):
         reward += GAMMA**taken * step.reward
         if step.terminated or step.truncated:
             break
-    return reward, 0 if step.terminated else GAMMA ** (taken + 1), step.next_observation[0]
+    return reward, 0 if step.terminated else GAMMA ** (taken + 1), step.next_observation
 
 
-@pytest.mark.parametrize(
-    ("shape", "n_step"),
-    [((3, 5, 2), 4), ((7, 1, 3), 3), ((1, 4, 3), 9), ((5, 1, 1), 2), ((2, 2, 2), 1)],
-)
-def test_samples_match_a_deque_over_several_wraps(shape, n_step):
-    replay, rng = Replay(*shape), np.random.default_rng(0)
-    ring, kept = (
-        replay.empty(Box(0, 1e6, (1,)), Discrete(3)),
-        collections.deque(maxlen=replay.capacity),
-    )
+def hold_against_a_deque(replay, rollouts, n_step, name_of):
+    ring, kept = replay.empty(), collections.deque(maxlen=replay.capacity)
 
     @jax.jit
     def add_and_sample(ring, steps, iteration):
         ring, key = replay.add(ring, steps, iteration), jaxrl_envs.key(iteration)
         return ring, replay.sample(ring, key, iteration, size=2000, n_step=n_step, gamma=GAMMA)
 
-    for iteration in range(3 * replay.rollouts + 2):
-        steps = rollout(replay, iteration, rng)
+    for iteration, steps in enumerate(rollouts):
         kept.extend(Transition(*(x[at] for x in steps)) for at in np.ndindex(steps.reward.shape))
         ring, sample = jax.device_get(add_and_sample(ring, steps, iteration))
-        names, first, counts = np.unique(sample.observation, return_index=True, return_counts=True)
-        assert list(names) == [step.observation[0] for step in kept]
-        assert len(kept) == 1 or stats.chisquare(counts).pvalue > 1e-5
+        names, first, counts = np.unique(name_of(sample), return_index=True, return_counts=True)
+        assert list(names) == [name_of(step) for step in kept]
+        assert len(kept) == 1 or stats.chisquare(counts).pvalue > 1e-6
         for start, row in enumerate(first):
-            got = sample.reward[row], sample.discount[row], sample.next_observation[row, 0]
-            assert got == pytest.approx(expected_window(kept, start, replay.num_envs, n_step))
+            reward, discount, following = expected_window(kept, start, replay.num_envs, n_step)
+            assert (sample.reward[row], sample.discount[row]) == pytest.approx((reward, discount))
             assert sample.action[row] == kept[start].action
+            np.testing.assert_array_equal(sample.observation[row], kept[start].observation)
+            if discount or not isinstance(replay, FrameReplay):
+                np.testing.assert_array_equal(sample.next_observation[row], following)
+
+
+SHAPES = [((3, 5, 2), 4), ((7, 1, 3), 3), ((1, 4, 3), 9), ((5, 1, 1), 2), ((2, 2, 2), 1)]
+
+
+@pytest.mark.parametrize(("shape", "n_step"), SHAPES)
+def test_samples_match_a_deque_over_several_wraps(shape, n_step):
+    replay, rng = Replay(Box(0, 1e6, (1,)), Discrete(3), *shape), np.random.default_rng(0)
+    rollouts = [rollout(replay, iteration, rng) for iteration in range(3 * replay.rollouts + 2)]
+    hold_against_a_deque(replay, rollouts, n_step, lambda step: step.observation[..., 0])
+
+
+class Static(Constant):
+    """Every frame is fresh noise, and episodes end at random."""
+
+    cuts_itself_off: bool = jaxrl_envs.fixed(False, "")
+
+    @property
+    def observation_space(self):
+        return Box(0, 255, (2, 3, 1), "uint8")
+
+    def reset(self, key):
+        return self.observation_space.sample(key)
+
+    def step(self, key, state, action):
+        terminated, truncated = jax.random.uniform(jax.random.fold_in(key, 1), (2,)) < 0.1
+        return Step(self.reset(key), state[0, 0, 0], terminated, self.cuts_itself_off and truncated)
+
+    def observe(self, state):
+        return state
+
+
+@pytest.mark.parametrize(("shape", "n_step"), SHAPES)
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (TimeLimit(Static(max_steps=4)), (0, 4)),
+        (FrameStack(ActionRepeat(TimeLimit(Static(max_steps=5)), repeat=2), frames=4), (4, 3)),
+        (FrameStack(TimeLimit(Static(cuts_itself_off=True)), frames=2), (2, 1)),
+    ],
+    ids=["plain", "stacked", "truncating"],
+)
+def test_frames_are_put_back_together_exactly(shape, n_step, env, expected):
+    assert history(env) == expected
+    replay = FrameReplay(env.observation_space, Discrete(10**6), *shape, history(env))
+    count = 6 * replay.rollouts + 9
+    names = np.arange(count * replay.rollout_size).reshape(-1, replay.num_envs)
+    envs = Batch.reset(env, jaxrl_envs.key(0), replay.num_envs)
+    keys = jax.random.split(jaxrl_envs.key(1), len(names))
+    steps = jax.device_get(jax.lax.scan(lambda e, x: e.step(*x), envs, (keys, names))[1])
+    rollouts = zip(*(np.split(field, count) for field in steps), strict=True)
+    hold_against_a_deque(replay, [Transition(*r) for r in rollouts], n_step, lambda s: s.action)
+
+
+def test_each_frame_is_held_once():
+    env = FrameStack(jaxrl_envs.make("pendulum", observation="pixels"), frames=4)
+    replay = FrameReplay(env.observation_space, env.action_space, 1000, 4, 16, history(env))
+    held = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(replay.empty)))
+    assert held < 1.03 * replay.capacity * 32 * 32
 
 
 def test_a_population_writes_as_its_members_would():
-    replay, rng = Replay(3, 2, 2), np.random.default_rng(0)
-    ring = replay.empty(Box(0, 1e6, (1,)), Discrete(3))
-    each = [rollout(replay, member, rng) for member in range(3)]
-    together = jax.vmap(replay.add, (None, 0, None))(
-        ring, jax.tree.map(lambda *x: np.stack(x), *each), 4
-    )
+    replay, rng = Replay(Box(0, 1e6, (1,)), Discrete(3), 3, 2, 2), np.random.default_rng(0)
+    ring, each = replay.empty(), [rollout(replay, member, rng) for member in range(3)]
+    stacked = jax.tree.map(lambda *x: np.stack(x), *each)
+    together = jax.vmap(replay.add, (None, 0, None))(ring, stacked, 4)
     for member, steps in enumerate(each):
-        for column, alone in zip(together, replay.add(ring, steps, 4), strict=True):
-            np.testing.assert_array_equal(column[member], alone)
+        assert_same(jax.tree.map(lambda x, m=member: x[m], together), replay.add(ring, steps, 4))

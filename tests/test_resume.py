@@ -16,7 +16,7 @@ from helpers import (
     wait_for,
 )
 from jaxrl import UsageError
-from jaxrl.runs import checkpoints
+from jaxrl.runs import stored_arrays
 
 pytestmark = pytest.mark.cpu
 
@@ -142,9 +142,17 @@ def test_what_cannot_change(unbroken):
     assert jaxrl.open_run(unbroken).config["total_steps"] == 1280
 
 
-def test_a_ring_of_prime_length_is_not_saved_as_a_file_per_step(tmp_path):
-    run = tiny(
-        out=tmp_path, num_envs=1, rollout_steps=2, replay_capacity=2 * 1_000_003, total_steps=4
-    )
-    checkpoint = checkpoints.latest(run.folder.checkpoints(run.wave_of(0)))
-    assert sum(path.is_file() for path in checkpoint.rglob("*")) < 200
+def test_large_arrays_are_saved_in_pieces_and_a_lost_piece_is_noticed(
+    unbroken, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(stored_arrays, "_PIECE_BYTES", 3000)
+        interrupted(tmp_path, 864, **SETTINGS)
+    pieces = sorted(tmp_path.glob("checkpoints/*/640/agent.replay.observations.0@*"))
+    assert len(pieces) == 4
+    hidden = pieces[1].rename(tmp_path / "hidden")
+    with pytest.raises(UsageError, match="does not fit"):
+        jaxrl.resume(tmp_path, progress=False)
+    hidden.rename(pieces[1])
+    jaxrl.resume(tmp_path, progress=False)
+    assert_same_run(tmp_path, unbroken)

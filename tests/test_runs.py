@@ -79,7 +79,9 @@ def test_warm_up_collects_without_learning():
     run = tiny(warmup_steps=100, snapshot_every=32)
     assert run.summary["updates"] == 2 * (40 - 4)
     assert np.isnan(run.metrics["loss"]).tolist() == [True] * 4 + [False] * 36
-    first, last_idle, trained = (run.policy(0, steps).parameters.params for steps in (32, 128, 160))
+    first, last_idle, trained = (
+        run.policy(0, steps).parameters.params.head for steps in (32, 128, 160)
+    )
     assert_same(first, last_idle)
     assert (trained["bias_1"] != first["bias_1"]).any()
 
@@ -195,7 +197,10 @@ def test_objects_serve_as_well_as_names(tmp_path):
     )
     assert (run.config["environment"], run.config["env"]["gravity"]) == ("cartpole", 3)
     assert (run.config["network"], run.config["num_envs"]) == ("probes:linear", 4)
-    assert set(jaxrl.load(tmp_path, trust=[probes.linear]).parameters.params) == {"kernel", "bias"}
+    assert set(jaxrl.load(tmp_path, trust=[probes.linear]).parameters.params.head) == {
+        "kernel",
+        "bias",
+    }
 
 
 def test_code_that_a_file_names_is_not_imported_unasked(copy, tmp_path, monkeypatch):

@@ -26,6 +26,7 @@ from helpers import (
     wait_for,
 )
 from jaxrl import Clock, UsageError
+from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.tabular import QLearning
 from jaxrl.networks.inputs import Normaliser
@@ -65,7 +66,30 @@ def test_dqns_update_equals_the_single_device_update(optimizer):
 
     whole, sharded = whole_and_sharded(update, batch)
     assert_close(whole, sharded, 1e-4)
-    assert np.abs(whole[0].params["kernel_1"] - learner.params["kernel_1"]).max() > 1e-3
+    assert np.abs(whole[0].params.head["kernel_1"] - learner.params.head["kernel_1"]).max() > 1e-3
+
+
+def test_ddpgs_update_does_too_with_batch_normalisation():
+    agent = DDPG(
+        hidden=(8, 8),
+        batch_norm=True,
+        action_layer=1,
+        optimizer="sgd",
+        learning_rate=0.1,
+        output_init=0.5,
+        updates=1,
+        replay_capacity=1,
+    )
+    agent = agent.for_spaces(Box(-9, 9, (3,)), Box(0, 1, (2,)))
+    learner = agent.init(jaxrl_envs.key(0)).learner
+    seen, after = RNG.normal(2, 3, (2, 32, 3)).astype(np.float32)
+    batch = Sample(seen, RNG.random((32, 2), np.float32), *RNG.random((2, 32), np.float32), after)
+
+    def update(batch, clock):
+        batches = jax.tree.map(lambda x: x[None], batch)
+        return agent.learn(jaxrl_envs.key(1), learner, None, batches, clock)[0]
+
+    assert_close(*whole_and_sharded(update, batch), 1e-4)
 
 
 def test_q_learnings_update_does_too():
@@ -80,7 +104,7 @@ def test_shards_split_the_environments_and_replay_and_learn_as_one(tmp_path):
     assert (run.config["shards"], run.summary["env_steps"]) == (4, 1280)
     (state,) = stored_state(tmp_path).values()
     assert state["slots.observation"].shape == (4, 2, 4)
-    assert len(np.unique(state["agent.replay.observation"].reshape(320, 4), axis=0)) == 320
+    assert len(np.unique(state["agent.replay.observations.0"].reshape(320, 4), axis=0)) == 320
     for name in (name for name in state if "learner" in name or "normaliser" in name):
         assert (state[name] == state[name][0]).all()
     with pytest.raises(UsageError, match="num_envs = 8 cannot be divided among 3 shards"):

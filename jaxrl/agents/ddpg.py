@@ -50,16 +50,17 @@ class DDPG(OffPolicyAgent):
     """Deep deterministic policy gradient, for continuous actions; TD3 by its settings."""
 
     num_envs: int = count(128, "Environments stepped together.")
-    tau: float = number(0.05, "How far the target networks move at each actor step.", gt=0, le=1)
-    actor_lr_scale: float = number(0.5, "The actor's learning rate over the critics'.", ge=0)
+    learning_rate: float = number(5e-3, "The critics' learning rate at the start.", ge=0)
+    tau: float = number(0.15, "How far the target networks move at each actor step.", gt=0, le=1)
+    actor_lr_scale: float = number(0.7, "The actor's learning rate over the critics'.", ge=0)
     critic_l2: float = number(0.0, "Adds this times each weight to the critics' gradient.", ge=0)
-    saturation_penalty: float = number(1e-3, "On the actor's squared output before tanh.", ge=0)
+    saturation_penalty: float = number(0.03, "On the actor's squared output before tanh.", ge=0)
     batch_norm: bool = fixed(False, "In the actor, and in the critics until the action joins.")
     action_layer: int = count(0, "The critics' hidden layer, from 0, that the action enters.", ge=0)
     output_init: float = fixed(3e-3, "Last layers start within ± this; others ±1/√fan-in.", gt=0)
 
     noise: Literal["ou", "gaussian"] = fixed("ou", "Ornstein–Uhlenbeck or independent exploration.")
-    noise_scale: float = number(0.3, "Its σ, where the actions' half-range is 1.", ge=0)
+    noise_scale: float = number(0.4, "Its σ, where the actions' half-range is 1.", ge=0)
     noise_end_fraction: float = number(0.3, "The share of σ left after schedule_steps.", ge=0)
     ou_theta: float = number(0.15, "The share of the noise that fades in a step.", ge=0, le=1)
 

@@ -38,10 +38,12 @@ class DQN(OffPolicyAgent, ValueAgent):
 
     double: bool = fixed(True, "The online network picks the next action (van Hasselt 2016).")
     dueling: bool = fixed(False, "Outputs are a value and advantages (Wang 2016).")
-    loss: Literal["huber", "squared"] = fixed("squared", "The loss on the TD error.")
+    loss: Literal["huber", "squared"] = fixed(
+        "squared", "The loss on the TD error. Huber's discounts rare outcomes."
+    )
     huber_delta: float = number(1.0, "The error beyond which the Huber loss is linear.", gt=0)
     target_period: int = number(1, "Gradient steps between moves of the target network.", ge=1)
-    tau: float = number(0.05, "How far it moves toward the online one; 1 copies.", gt=0, le=1)
+    tau: float = number(0.1, "How far it moves toward the online one; 1 copies.", gt=0, le=1)
 
     @property
     def head(self) -> nn.Module:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,13 +22,6 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def sync(paths: Iterable[Path]) -> None:
-    """Wait until these files would survive a power cut."""
-    for path in paths:
-        with path.open("ab") as file:
-            os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:

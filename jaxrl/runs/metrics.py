@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -64,7 +65,8 @@ class MetricsFile:
 
     def sync(self) -> None:
         """Before a checkpoint vouches for the rows so far."""
-        files.sync([self._path])
+        with self._path.open("a") as file:
+            os.fsync(file.fileno())
 
     def _rewrite(self, rows: Sequence[Row]) -> None:
         self._columns = _names(rows)

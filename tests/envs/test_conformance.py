@@ -25,6 +25,11 @@ def test_conforms_when_wrapped(name):
     assert "drawing" in jaxrl_envs.check(jaxrl_envs.ClipRewards(jaxrl_envs.FrameStack(env)))
 
 
+@pytest.mark.parametrize("name", ["cartpole", "cartpole_continuous", "pendulum"])
+def test_conforms_as_pixels(name):
+    assert "random play" in jaxrl_envs.check(name, observation="pixels", image_height=16)
+
+
 @pytest.mark.parametrize("name", EVERY_KIND)
 def test_gymnasiums_checker_accepts_the_view(name):
     drawn = name in jaxrl_envs.ENVIRONMENTS
