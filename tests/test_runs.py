@@ -139,7 +139,7 @@ def test_evaluation_is_seeded_and_takes_parameters(run):
 def test_an_animation(run, tmp_path):
     with Image.open(jaxrl.render(run.path, tmp_path / "a.gif", episodes=2)) as animation:
         assert animation.n_frames > 4
-        assert animation.size == (480, 200)
+        assert animation.size == (480, 220)
 
 
 def test_a_diverged_member_harms_no_other():

@@ -83,6 +83,10 @@ class Settings(pydantic.BaseModel):
         """Every setting that a user can give, by name."""
         return {name: getattr(self, name) for name in self.names()}
 
+    def fixed_values(self) -> dict[str, Any]:
+        """The settings that are never traced."""
+        return dict(_flatten(self)[1])
+
     def replace(self, **values: Any) -> Self:
         """A copy with some settings changed. Nothing is validated, so values may be traced."""
         for name in values.keys() - type(self).model_fields.keys():

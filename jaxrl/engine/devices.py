@@ -1,7 +1,6 @@
 """Setting up, describing and measuring the hardware."""
 
 import contextlib
-import ctypes
 import os
 import platform
 from pathlib import Path
@@ -70,12 +69,6 @@ def free_memory() -> int:
         limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
         free = min(free, limit - psutil.Process().memory_info().rss)
     return int(free)
-
-
-def release_freed_memory() -> None:
-    """Compiling and saving free hundreds of megabytes, which glibc keeps unless told otherwise."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def compiler_options(one_core_each: bool) -> dict[str, Any]:

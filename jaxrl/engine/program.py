@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxrl.agents.agent import Clock
 from jaxrl.engine import devices, hosts
 from jaxrl.engine import member as one
+from jaxrl.engine.allocator import giving_memory_back
 from jaxrl.engine.footprint import measure
 from jaxrl.engine.layout import CPU_CACHE_BYTES, Layout
 from jaxrl.engine.member import Chunk, Member, Report, Signature, State, Stream
@@ -66,14 +67,14 @@ class Program:
         # Splitting an operation over threads only pays when it is large and cores are idle.
         small = self._footprint.working_bytes * self.layout.width <= CPU_CACHE_BYTES
         options = devices.compiler_options(small or self.layout.devices >= devices.cores())
-        pending = {}
-        with ThreadPoolExecutor() as pool:
-            for part in (part for part in parts if part not in self._compiled):
+        missing, pending = [part for part in parts if part not in self._compiled], {}
+        if not missing:
+            return
+        with giving_memory_back(), ThreadPoolExecutor() as pool:
+            for part in missing:
                 function, arguments = self.function(part)
                 pending[part] = pool.submit(function.lower(*arguments).compile, options)
         self._compiled |= {part: future.result() for part, future in pending.items()}
-        if pending:
-            devices.release_freed_memory()
 
     def place(self, each_member: Sequence[Any]) -> Any:
         """Stack a pytree of each member onto the mesh. Copies of the last fill any spare places."""

@@ -81,14 +81,13 @@ class _Graph:
     def call(self, closed: Any, arguments: Sequence[str]) -> list[str]:
         jaxpr = closed.jaxpr
         constants = [
-            self.constant(c, v.aval.dtype)
-            for v, c in zip(jaxpr.constvars, closed.consts, strict=True)
+            self.constant(c, _dtype(v)) for v, c in zip(jaxpr.constvars, closed.consts, strict=True)
         ]
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
         def read(variable: Any) -> str:
             if isinstance(variable, jax.extend.core.Literal):
-                return self.constant(variable.val, variable.aval.dtype)
+                return self.constant(variable.val, _dtype(variable))
             return values[variable]
 
         for equation in jaxpr.eqns:
@@ -174,14 +173,21 @@ class _Graph:
         return self.node("MatMul", left, right)
 
     def on_gather(self, equation: Any, table: str, indices: str) -> str:
-        """Only a look-up of whole rows."""
+        """A look-up of whole rows, or a slice, which JAX writes so when a size is symbolic."""
         numbers, shape = equation.params["dimension_numbers"], equation.invars[0].aval.shape
-        if tuple(numbers.collapsed_slice_dims) != (0,) or tuple(equation.params["slice_sizes"]) != (
-            1,
-            *shape[1:],
-        ):
+        sizes, indices = (
+            tuple(equation.params["slice_sizes"]),
+            self.node("Cast", indices, to=_type(np.int64)),
+        )
+        if tuple(numbers.collapsed_slice_dims) == (0,) and sizes == (1, *shape[1:]):
+            return self.node("GatherND", table, indices)
+        if equation.invars[1].aval.ndim != 1 or numbers.operand_batching_dims:
             raise _unsupported("gather")
-        return self.node("GatherND", table, self.node("Cast", indices, to=_type(np.int64)))
+        axes = numbers.start_index_map
+        stops = self.node("Add", indices, self.shape([sizes[axis] for axis in axes]))
+        part = self.node("Slice", table, indices, stops, self.constant(axes))
+        part = self.node("Slice", part, self.constant([0] * len(sizes)), self.shape(sizes))
+        return self.node("Reshape", part, self.shape(_output(equation).shape))
 
     def on_conv_general_dilated(self, equation: Any, x: str, kernel: str) -> str:
         params = equation.params
@@ -217,6 +223,10 @@ class _Graph:
 
 def _output(equation: Any) -> Any:
     return equation.outvars[0].aval
+
+
+def _dtype(variable: Any) -> Any:
+    return variable.aval.dtype
 
 
 def _type(dtype: Any) -> int:

@@ -5,7 +5,6 @@ and a large one is cut along its second axis into checkpoints named `NAME@START/
 """
 
 import contextlib
-import gc
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
-from jaxrl.engine import devices
+from jaxrl.engine.allocator import giving_memory_back
 from jaxrl.runs import trees
 
 _PIECE_BYTES = 2**25  # at least; a large state gets pieces of a fixed share
@@ -31,10 +30,8 @@ def write(folder: Path, arrays: Mapping[str, jax.Array]) -> None:
             length = array.shape[1]
             size = max(length * limit // array.nbytes, 1)
             for start in range(0, length, size):
-                with _freeing():
-                    piece = {"piece": _cut(array, start, min(size, length - start))}
-                    checkpointer.save(folder / f"{name}@{start}", piece)
-                    piece.clear()
+                piece = _cut(array, start, min(size, length - start))
+                checkpointer.save(folder / f"{name}@{start}", {"piece": piece})
 
 
 def read(folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: int) -> dict[str, Any]:
@@ -72,11 +69,8 @@ def read(folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: int) ->
             whole = wanted[name]
             if name not in arrays:
                 arrays[name] = jnp.zeros(whole.shape, whole.dtype, device=whole.sharding)
-            with _freeing():
-                piece = restore(path, {"piece": whole.update(shape=(whole.shape[0], *shape[1:]))})
-                arrays[name] = _paste(
-                    arrays[name], piece.pop("piece"), int(start)
-                ).block_until_ready()
+            piece = restore(path, {"piece": whole.update(shape=(whole.shape[0], *shape[1:]))})
+            arrays[name] = _paste(arrays[name], piece["piece"], int(start)).block_until_ready()
     return arrays
 
 
@@ -91,20 +85,6 @@ def _paste(array: jax.Array, piece: jax.Array, start: int) -> jax.Array:
 
 
 @contextlib.contextmanager
-def _freeing() -> Iterator[None]:
-    """Orbax leaves its buffers in reference cycles. Kept young, they are quick to collect."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.collect(0)
-        if was_enabled:
-            gc.enable()
-        devices.release_freed_memory()
-
-
-@contextlib.contextmanager
 def _checkpointer() -> Iterator[Any]:
     """Synchronous and uncompressed: an asynchronous save would hold a second copy of the state."""
 
@@ -115,7 +95,7 @@ def _checkpointer() -> Iterator[Any]:
     chatter = logging.getLogger("absl")  # Orbax warns on every save that OCDBT is not in use
     chatter.addFilter(is_an_error)
     try:
-        with ocp.Checkpointer(handler) as checkpointer:
+        with giving_memory_back(), ocp.Checkpointer(handler) as checkpointer:
             yield checkpointer
     finally:
         chatter.removeFilter(is_an_error)

@@ -85,15 +85,16 @@ def test_gymnax_conforms(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("algorithm", "name", "parameters"),
-    [("dqn", "gymnax:breakout-minatar", {}), ("ddpg", "brax:hopper", {"backend": "spring"})],
-)
-def test_a_run_opens_without_any_trust(tmp_path, algorithm, name, parameters):
-    parameters = parameters | {"max_steps": 10}
-    jaxrl.train(algorithm, name, env_params=parameters, out=tmp_path, progress=False, **TINY)
+def test_a_run_opens_without_any_trust(tmp_path):
+    jaxrl.train("dqn", "gymnax:breakout-minatar", out=tmp_path, progress=False, **TINY)
     assert jaxrl.resume(tmp_path, total_steps=1400, progress=False).summary["finished"]
     assert jaxrl.render(tmp_path, tmp_path / "a.gif").stat().st_size
+
+
+@pytest.mark.slow
+def test_ddpg_trains_in_brax():
+    settings = TINY | {"env.backend": "spring", "env.max_steps": 10}
+    assert jaxrl.train("ddpg", "brax:inverted_pendulum", progress=False, **settings).returns[0] >= 1
 
 
 def test_their_presets_are_valid():

@@ -88,7 +88,7 @@ class Gymnax(Env):
     @property
     def _spaces(self) -> tuple[Space, Space]:
         # Numbers may be traced here, and no space depends on one.
-        return _spaces(type(self)(**dict(jax.tree.structure(self).node_data()[1])))  # type: ignore[index]
+        return _spaces(type(self)(**self.fixed_values()))
 
     def _as_observation(self, observation: Any) -> jax.Array:
         space = self.observation_space
