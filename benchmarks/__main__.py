@@ -3,17 +3,19 @@
 import os
 import sys
 
-from benchmarks import dqn, overheads, sweeps
+from benchmarks import overheads, sweeps, training
 from jaxrl.engine import devices
 from jaxrl.runs.summary import versions
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        dqn.environment,
-        dqn.equal_work,
-        dqn.solving,
-        dqn.whole_process,
+        training.environment,
+        training.dqn,
+        training.ddpg,
+        training.convolution,
+        training.solving,
+        training.whole_process,
         overheads.capacity,
         overheads.memory,
         overheads.checkpoints,

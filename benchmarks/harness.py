@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl.runs.display import short
+
 _PEERS = Path(__file__).parent / "peers"
 _SCRIPTS = {"plain": "plain_loops.py", "rejax": "rejax_agents.py"}
 
@@ -65,5 +67,5 @@ def compare_times(work: str, ours: Sequence[float], other: Sequence[float]) -> R
 
 
 def compare_rates(work: str, steps: int, ours: Sequence[float], other: Sequence[float]) -> Result:
-    mine, theirs = (steps / statistics.median(seconds) / 1e6 for seconds in (ours, other))
-    return Result(work, f"{mine:.3g}M steps/s", f"{theirs:.3g}M steps/s", mine / theirs)
+    mine, theirs = (steps / statistics.median(seconds) for seconds in (ours, other))
+    return Result(work, f"{short(mine)} steps/s", f"{short(theirs)} steps/s", mine / theirs)

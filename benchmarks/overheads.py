@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jaxrl
-from benchmarks.dqn import PLAIN
 from benchmarks.harness import Result, peak_bytes
+from benchmarks.training import PLAIN_DQN
 from jaxrl.bench.workloads import time_training
 
 _GIGABYTE_OF_STEPS = 24_000_000
@@ -18,7 +18,11 @@ _GIGABYTE_OF_STEPS = 24_000_000
 def capacity() -> Iterator[Result]:
     """A write that copied the ring would make the step time grow with it."""
     for num_envs, seeds in ((1, 1), (256, 1), (256, 8)):
-        work = PLAIN | {"num_envs": num_envs, "batch_size": 64, "total_steps": num_envs * 10_000}
+        work = PLAIN_DQN | {
+            "num_envs": num_envs,
+            "batch_size": 64,
+            "total_steps": num_envs * 10_000,
+        }
         small, large = (
             statistics.median(
                 time_training(
@@ -54,14 +58,14 @@ def memory() -> Iterator[Result]:
 
 
 def checkpoints() -> Iterator[Result]:
-    """A minute's training with 1 GB of replay, and all that is not training or compiling."""
+    """Training with 1 GB of replay, and all that is not training or compiling."""
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         summary = jaxrl.train(
             "dqn",
             "cartpole",
             out=Path(folder, "run"),
-            total_steps=200_000_000,
+            total_steps=300_000_000,
             replay_capacity=_GIGABYTE_OF_STEPS,
             progress=False,
         ).summary

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jaxrl
-from benchmarks.dqn import PLAIN
 from benchmarks.harness import Result, compare_times, jaxrl_command, peak_bytes, peer, wall_seconds
+from benchmarks.training import PLAIN_DQN
 from jaxrl.runs import toml
 
 _WORK = {
@@ -30,7 +30,7 @@ def sweep() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "sweep.toml")
         lines = (
-            toml.line(*item) for item in (settings | PLAIN | _WORK | {"search": _GRID}).items()
+            toml.line(*item) for item in (settings | PLAIN_DQN | _WORK | {"search": _GRID}).items()
         )
         file.write_text("\n".join(lines))
         programs = json.loads(jaxrl_command("sweep", file, "--dry-run", "--json"))["programs"]

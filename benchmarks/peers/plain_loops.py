@@ -4,8 +4,8 @@ import itertools
 import json
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import flashbax
 import flax.linen as nn
@@ -15,15 +15,38 @@ import jax.numpy as jnp
 import optax
 
 
-class QNetwork(nn.Module):
-    hidden: tuple[int, ...]
-    actions: int
+class Network(nn.Module):
+    hidden: Sequence[int]
+    outputs: int
+    conv: Sequence[Sequence[int]] = ()
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        for filters, size, stride in self.conv:
+            x = nn.relu(nn.Conv(filters, (size, size), stride, "VALID")(x))
+        x = x.reshape(len(x), -1)
         for width in self.hidden:
             x = nn.relu(nn.Dense(width)(x))
-        return nn.Dense(self.actions)(x)
+        return nn.Dense(self.outputs)(x)
+
+
+class Learner(NamedTuple):
+    params: Any
+    target: Any
+    optimizer_state: Any
+
+    @classmethod
+    def of(cls, params: Any) -> "Learner":
+        return cls(params, params, optax.adam(0).init(params))
+
+    def descend(
+        self, loss: Callable[[Any], jax.Array], learning_rate: float, tau: float
+    ) -> "Learner":
+        changes, state = optax.adam(learning_rate).update(
+            jax.grad(loss)(self.params), self.optimizer_state
+        )
+        params = optax.apply_updates(self.params, changes)
+        return Learner(params, optax.incremental_update(params, self.target, tau), state)
 
 
 def environment(copies: int, steps: int) -> Callable[[jax.Array], Any]:
@@ -45,60 +68,111 @@ def environment(copies: int, steps: int) -> Callable[[jax.Array], Any]:
     return play
 
 
-def dqn(
-    total_steps: int, num_envs: int, batch_size: int, replay_capacity: int, hidden: list[int]
-) -> Callable[..., Any]:
-    """One update a vector step: one-step targets, a squared loss, Adam and a soft target."""
-    env, env_params = gymnax.make("CartPole-v1")
-    network = QNetwork(tuple(hidden), env.num_actions)
+def off_policy(
+    name: str,
+    key: jax.Array,
+    init: Callable[..., Any],
+    behave: Callable[..., jax.Array],
+    update: Callable[..., Any],
+    *,
+    total_steps: int,
+    num_envs: int,
+    batch_size: int,
+    replay_capacity: int,
+) -> Any:
+    """One update a vector step, from one-step samples."""
+    env, params = gymnax.make(name)
     buffer = flashbax.make_flat_buffer(
         replay_capacity, batch_size, batch_size, add_batch_size=num_envs
     )
 
-    def train(key: jax.Array, learning_rate: float = 1e-3, tau: float = 0.01) -> Any:
-        optimizer = optax.adam(learning_rate)
+    def iteration(carry: Any, key: jax.Array) -> tuple[Any, None]:
+        learner, replay, seen, state = carry
+        action_key, step_key, sample_key = jax.random.split(key, 3)
+        action = behave(action_key, learner, seen)
+        after, state, reward, terminated, truncated, _ = jax.vmap(env.step, (0, 0, 0, None))(
+            jax.random.split(step_key, num_envs), state, action, params
+        )
+        step = {"seen": seen, "action": action, "reward": reward, "done": terminated | truncated}
+        replay = buffer.add(replay, step)
+        pair = buffer.sample(replay, sample_key).experience
+        return (update(learner, pair.first, pair.second["seen"]), replay, after, state), None
 
-        def iteration(carry: Any, key: jax.Array) -> tuple[Any, jax.Array]:
-            params, target, optimizer_state, replay, seen, state = carry
-            chance_key, action_key, step_key, sample_key = jax.random.split(key, 4)
-            action = jnp.where(
-                jax.random.uniform(chance_key, (num_envs,)) < 0.1,
-                jax.random.randint(action_key, (num_envs,), 0, env.num_actions),
-                network.apply(params, seen).argmax(axis=-1),
-            )
-            after, state, reward, terminated, truncated, _ = jax.vmap(env.step, (0, 0, 0, None))(
-                jax.random.split(step_key, num_envs), state, action, env_params
-            )
-            done = terminated | truncated
-            replay = buffer.add(
-                replay, {"seen": seen, "action": action, "reward": reward, "done": done}
-            )
-            pair = buffer.sample(replay, sample_key).experience
-            future = network.apply(target, pair.second["seen"]).max(axis=-1)
-            targets = pair.first["reward"] + 0.99 * ~pair.first["done"] * future
+    reset_key, init_key, key = jax.random.split(key, 3)
+    seen, state = jax.vmap(env.reset, (0, None))(jax.random.split(reset_key, num_envs), params)
+    learner = init(init_key, seen)
+    example = {
+        "seen": seen[0],
+        "action": behave(key, learner, seen)[0],
+        "reward": 0.0,
+        "done": False,
+    }
+    start = (learner, buffer.init(example), seen, state)
+    return jax.lax.scan(iteration, start, jax.random.split(key, total_steps // num_envs))[0][0]
+
+
+def dqn(
+    hidden: list[int], conv: Any = (), name: str = "CartPole-v1", **sizes: int
+) -> Callable[..., Any]:
+    actions = gymnax.make(name)[0].num_actions
+    network = Network(hidden, actions, conv)
+
+    def behave(key: jax.Array, learner: Learner, seen: jax.Array) -> jax.Array:
+        chance_key, action_key = jax.random.split(key)
+        return jnp.where(
+            jax.random.uniform(chance_key, (len(seen),)) < 0.1,
+            jax.random.randint(action_key, (len(seen),), 0, actions),
+            network.apply(learner.params, seen).argmax(axis=-1),
+        )
+
+    def train(key: jax.Array, learning_rate: float = 1e-3, tau: float = 0.01) -> Any:
+        def update(learner: Learner, step: Any, after: jax.Array) -> Learner:
+            future = network.apply(learner.target, after).max(axis=-1)
+            targets = step["reward"] + 0.99 * ~step["done"] * future
 
             def td_loss(params: Any) -> jax.Array:
-                values = network.apply(params, pair.first["seen"])
-                taken = jnp.take_along_axis(values, pair.first["action"][:, None], axis=1)[:, 0]
+                values = network.apply(params, step["seen"])
+                taken = jnp.take_along_axis(values, step["action"][:, None], axis=1)[:, 0]
                 return optax.l2_loss(taken, targets).mean()
 
-            loss, gradients = jax.value_and_grad(td_loss)(params)
-            changes, optimizer_state = optimizer.update(gradients, optimizer_state)
-            params = optax.apply_updates(params, changes)
-            target = optax.incremental_update(params, target, tau)
-            return (params, target, optimizer_state, replay, after, state), loss
+            return learner.descend(td_loss, learning_rate, tau)
 
-        reset_key, init_key, key = jax.random.split(key, 3)
-        seen, state = jax.vmap(env.reset, (0, None))(
-            jax.random.split(reset_key, num_envs), env_params
+        return off_policy(
+            name, key, lambda *x: Learner.of(network.init(*x)), behave, update, **sizes
         )
-        params = network.init(init_key, seen)
-        replay = buffer.init({"seen": seen[0], "action": 0, "reward": 0.0, "done": False})
-        start = (params, params, optimizer.init(params), replay, seen, state)
-        end, losses = jax.lax.scan(iteration, start, jax.random.split(key, total_steps // num_envs))
-        return end[0], losses
 
     return train
+
+
+def ddpg(hidden: list[int], **sizes: int) -> Callable[..., Any]:
+    network = Network(hidden, 1)
+
+    def act(params: Any, seen: jax.Array) -> jax.Array:
+        return 2 * jnp.tanh(network.apply(params, seen))
+
+    def value(params: Any, seen: jax.Array, action: jax.Array) -> jax.Array:
+        return network.apply(params, jnp.hstack([seen, action]))[:, 0]
+
+    def init(key: jax.Array, seen: jax.Array) -> tuple[Learner, ...]:
+        inputs = zip(jax.random.split(key), (seen, jnp.hstack([seen, seen[:, :1]])), strict=True)
+        return tuple(Learner.of(network.init(*each)) for each in inputs)
+
+    def behave(key: jax.Array, learners: Any, seen: jax.Array) -> jax.Array:
+        noise = 0.2 * jax.random.normal(key, (len(seen), 1))
+        return jnp.clip(act(learners[0].params, seen) + noise, -2, 2)
+
+    def update(learners: Any, step: Any, after: jax.Array) -> tuple[Learner, Learner]:
+        (actor, critic), seen = learners, step["seen"]
+        future = value(critic.target, after, act(actor.target, after))
+        targets = step["reward"] + 0.99 * ~step["done"] * future
+        critic = critic.descend(
+            lambda p: jnp.mean((value(p, seen, step["action"]) - targets) ** 2), 1e-3, 0.01
+        )
+        return actor.descend(
+            lambda p: -value(critic.params, seen, act(p, seen)).mean(), 1e-3, 0.01
+        ), critic
+
+    return lambda key: off_policy("Pendulum-v1", key, init, behave, update, **sizes)
 
 
 def timed(
@@ -130,7 +204,7 @@ def timed(
 
 
 def main(name: str, work: dict[str, Any], **how: Any) -> Any:
-    return timed({"environment": environment, "dqn": dqn}[name](**work), **how)
+    return timed({"environment": environment, "dqn": dqn, "ddpg": ddpg}[name](**work), **how)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,26 @@ SETTINGS = {
         "gamma": 0.99,
         "td_lambda": 0.9,
     },
+    "td3": {
+        "env": "Pendulum-v1",
+        "actor_kwargs": {"activation": "swish"},
+        "critic_kwargs": {"activation": "swish"},
+        "num_envs": 1,
+        "buffer_size": 10_000,
+        "fill_buffer": 1000,
+        "batch_size": 100,
+        "learning_rate": 0.001,
+        "num_epochs": 1,
+        "total_timesteps": 10_000,
+        "gamma": 0.99,
+        "polyak": 0.95,
+        "max_grad_norm": 100,
+        "exploration_noise": 0.3,
+        "target_noise": 0.2,
+        "target_noise_clip": 0.5,
+        "policy_delay": 2,
+        "normalize_observations": True,
+    },
 }
 
 

@@ -1,6 +1,7 @@
 """The workloads of `jaxrl bench`."""
 
 import functools
+import importlib.util
 import math
 import statistics
 from collections.abc import Callable, Iterator
@@ -11,6 +12,15 @@ from jaxrl.engine import devices
 from jaxrl.runs.display import Display
 from jaxrl.runs.summary import versions
 from jaxrl_envs import ENVIRONMENTS
+from jaxrl_envs.registry import LIBRARIES
+
+# Presets that take minutes. One whose library is not installed is left out.
+_SHORTENED = (
+    ("ddpg swing-up", "ddpg", "cartpole_continuous", "swingup", 204_800),
+    ("ddpg pendulum pixels", "ddpg", "pendulum", "pixels", 12_800),
+    ("dqn breakout", "dqn", "gymnax:Breakout-MinAtar", "default", 204_800),
+    ("ddpg brax", "ddpg", "brax:inverted_pendulum", "default", 51_200),
+)
 
 
 def run(quick: bool = False) -> dict[str, Any]:
@@ -48,8 +58,27 @@ def _workloads(quick: bool) -> Iterator[tuple[str, str, Callable[[], Timing]]]:
 
     yield "dqn cartpole", "the default preset", training("dqn", "cartpole")
     yield "q_learning gridworld", "the default preset", training("q_learning", "gridworld")
+    yield "ddpg pendulum", "the default preset", training("ddpg", "pendulum")
     if quick:
         return
+    yield (
+        "ddpg pendulum population",
+        f"the default preset, {members} members",
+        training("ddpg", "pendulum", seeds=members),
+    )
+    for name, algorithm, environment, preset, steps in _SHORTENED:
+        library = environment.partition(":")[0]
+        if library not in LIBRARIES or importlib.util.find_spec(library):
+            measure = functools.partial(
+                time_training,
+                algorithm,
+                environment,
+                3,
+                preset=preset,
+                total_steps=steps,
+                eval_episodes=8,
+            )
+            yield name, f"the {preset} preset, cut to {steps:,} steps", measure
     work = f"the default preset, {members} members"
     yield "dqn cartpole population", work, training("dqn", "cartpole", seeds=members)
     envs = 1024 * scale

@@ -17,8 +17,8 @@ import orbax.checkpoint as ocp
 from jaxrl.engine.allocator import giving_memory_back
 from jaxrl.runs import trees
 
-_PIECE_BYTES = 2**25  # at least; a large state gets pieces of a fixed share
-_MOST_PIECES = 32
+_PIECE_BYTES = 12 * 2**20  # at least; a large state gets pieces of a fixed share
+_MOST_PIECES = 96
 
 
 def write(folder: Path, arrays: Mapping[str, jax.Array]) -> None:
