@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from helpers import command, finish, launch, tiny_arguments
+from helpers import command, finish, launch, tiny, tiny_arguments
 from jaxrl.cli.main import main
 
 
@@ -122,6 +122,27 @@ def test_train_takes_every_core_unless_jax_has_started(tmp_path):
     script = "import jax, jaxrl; jax.devices()\n"
     script += "jaxrl.train('probes:Bandit', 'probes:Constant', total_steps=64, seeds=3)"
     assert "3 members, on 1 of 1 CPU devices" in finish(launch("-c", script)).stderr
+
+
+@pytest.mark.slow
+def test_the_current_folder_is_searched_only_for_code_that_was_named(tmp_path):
+    tiny(out=tmp_path)
+    (tmp_path / "jax_plugins").mkdir()
+    (tmp_path / "jax_plugins/planted.py").write_text("open('ran', 'w')")
+    (tmp_path / "mine.py").write_text("from probes import Constant")
+    assert finish(launch("-P", "-m", "jaxrl", "eval", ".", cwd=tmp_path)).returncode == 0
+    assert not (tmp_path / "ran").exists()
+    named = launch(
+        "-P",
+        "-m",
+        "jaxrl",
+        "config",
+        "dqn",
+        "mine:Constant",
+        cwd=tmp_path,
+        PYTHONIOENCODING="ascii",
+    )
+    assert "ε" in finish(named).stdout
 
 
 @pytest.mark.slow

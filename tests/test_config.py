@@ -48,7 +48,7 @@ def test_settings_survive_repeated_saving(tmp_path):
         "gamma": 0.1 + 0.2,
         "hidden": [],
         "env.map": "S.+\n#.-",
-        "init_from": 'C:\\a "b"\n#',
+        "init_from": '/C:\\a "b"\n#',
     }
     config, file = configure("dqn", "gridworld", settings), tmp_path / "config.toml"
     for _ in range(3):

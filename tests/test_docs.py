@@ -19,17 +19,17 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["environments.md", "extending.md"])
+@pytest.mark.parametrize("name", ["environments.md", "extending.md", "sweeps.md", "export.md"])
 def test_examples_run(name, tmp_path):
     blocks = re.findall(
-        r"```(python|sh)\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S
+        r"```(python|sh|toml)\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S
     )
     assert blocks
     for language, text in blocks:
         if language == "sh":
             for line in text.splitlines():
                 command(*shlex.split(line, comments=line.count(" # "))[1:], cwd=tmp_path)
-        elif file := re.match(r"# (\w+\.py)\n", text):
+        elif file := re.match(r"# (\w+\.(py|toml))\n", text):
             (tmp_path / file[1]).write_text(text, "utf-8")
         else:
             done = finish(launch("-c", text, cwd=tmp_path))

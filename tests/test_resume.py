@@ -1,5 +1,7 @@
 import signal
 
+import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxrl
@@ -17,6 +19,7 @@ from helpers import (
 )
 from jaxrl import UsageError
 from jaxrl.runs import stored_arrays
+from probes import Counter
 
 pytestmark = pytest.mark.cpu
 
@@ -129,6 +132,33 @@ def test_extending_keeps_the_schedules_and_says_when_they_are_spent(tmp_path, ca
     assert run.summary["env_steps"] == 1280
     jaxrl.train("dqn", "cartpole", config=run.folder.config, out=long, progress=False)
     assert_same(stored_state(short), stored_state(long))
+
+
+class Hoarder(Counter):
+    """Keeps a random key and an empty array in its state."""
+
+    def reset(self, key):
+        return super().reset(key), key, jnp.zeros((0, 2))
+
+    def step(self, key, state, action):
+        step = super().step(key, state[0], action)
+        return step._replace(state=(step.state, *state[1:]), reward=jax.random.uniform(state[1]))
+
+    def observe(self, state):
+        return super().observe(state[0])
+
+
+def test_keys_and_empty_arrays_in_a_state_are_restored(tmp_path):
+    interrupted(tmp_path / "broken", 864, environment=Hoarder, **SETTINGS)
+    jaxrl.resume(tmp_path / "broken", trust=[Hoarder], progress=False)
+    assert_same_run(tmp_path / "broken", tiny(Hoarder, out=tmp_path / "whole", **SETTINGS).path)
+
+
+def test_a_stopped_run_cannot_be_cut_to_where_it_stands(tmp_path):
+    interrupted(tmp_path, 864, **SETTINGS)
+    with pytest.raises(UsageError, match="taken 640 already"):
+        jaxrl.resume(tmp_path, total_steps=640)
+    assert jaxrl.resume(tmp_path, progress=False).summary["env_steps"] == 1280
 
 
 def test_what_cannot_change(unbroken):

@@ -53,6 +53,7 @@ def test_the_ranking_and_the_winners_fresh_seeds(grid):
     assert best["return_mean"] == grid.best.returns.mean() != grid.trials[0].return_mean
     low, high = best["return_interval"]
     assert low < best["return_mean"] < high
+    assert jaxrl.load(grid).parameters[0] == 0.5 != jaxrl.load(grid, 0).parameters[0]
     again = jaxrl.train(Archer, Target, config=grid.path / "best.toml", progress=False)
     assert again.returns == pytest.approx([-0.01], abs=0.005)
 
@@ -112,6 +113,20 @@ def test_waves_stay_within_memory(monkeypatch):
 def test_when_every_trial_diverges_there_is_no_winner():
     sweep = archery({"reckless": [1, 2]})
     assert (sweep.summary["best"], sweep.best) == (None, None)
+
+
+def test_values_may_depend_on_each_other_but_not_be_set_twice():
+    search = {"updates": [6, 9], "policy_delay": [3]}
+    assert len(jaxrl.sweep("ddpg", "pendulum", search=search, dry_run=True).population.trials) == 2
+    with pytest.raises(UsageError, match="updates is searched over"):
+        jaxrl.sweep("ddpg", "pendulum", search=search, updates=3, dry_run=True)
+
+
+@pytest.mark.extra
+def test_optuna_proposes_no_clashing_values():
+    search = {"updates": [2, 4], "policy_delay": [1, 2, 4]}
+    forecast = jaxrl.sweep("ddpg", "pendulum", search=search, dry_run=True, **ADAPTIVE)
+    assert [t["updates"] % t["policy_delay"] for t in forecast.population.trials] == [0] * 12
 
 
 ADAPTIVE = {"method": "optuna", "trials": 48, "batch": 12, "seeds": 1}

@@ -29,7 +29,11 @@ def _truncation_gap(env: Env) -> float:
         return min(env.max_steps, _truncation_gap(env.env))
     if type(env) is ActionRepeat:
         return float(np.ceil(_truncation_gap(env.env) / env.repeat))
-    if type(env) is FrameStack or type(env) is ClipRewards:
+    if isinstance(env, Wrapper) and type(env).step in (
+        Wrapper.step,
+        FrameStack.step,
+        ClipRewards.step,
+    ):
         return _truncation_gap(env.env)
     return math.inf if _own_truncation.eval_shape(env) is None else 1
 

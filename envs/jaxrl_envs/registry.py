@@ -1,9 +1,11 @@
 """Finding an environment, or any other piece of a user's code, by name."""
 
 import functools
-import importlib
+import importlib.util
 import inspect
+import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxrl_envs.env import Env
@@ -62,6 +64,7 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
         return importlib.import_module(f"jaxrl_envs.adapters.{library}").factory(attribute)
     if not all(part.isidentifier() for part in f"{module_name}.{attribute}".split(".")):
         raise UsageError(f"The {kind} {name!r} is not of the form module:factory.")
+    _look_in_current_folder(module_name.partition(".")[0])
     try:
         factory = functools.reduce(
             getattr, attribute.split("."), importlib.import_module(module_name)
@@ -71,6 +74,13 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
     if not callable(factory):
         raise UsageError(f"The {kind} {name!r} is neither a class nor a function.")
     return factory
+
+
+def _look_in_current_folder(module: str) -> None:
+    """Only if the module is there, as JAX runs any plugin that it finds on the path."""
+    is_here = Path(f"{module}.py").is_file() or Path(module).is_dir()
+    if is_here and module not in sys.modules and importlib.util.find_spec(module) is None:
+        sys.path.append(str(Path.cwd()))
 
 
 def name_of(factory: Callable[..., Any], built_in: Mapping[str, str] | None = None) -> str:

@@ -75,6 +75,10 @@ class DDPG(OffPolicyAgent):
             raise ValueError(
                 f"updates = {self.updates} is no multiple of policy_delay = {self.policy_delay}."
             )
+        if self.action_layer > len(self.hidden):
+            raise ValueError(
+                f"action_layer = {self.action_layer} is past the last layer of hidden."
+            )
         if self.batch_norm and callable(self.network):
             raise ValueError("batch_norm applies only to network = mlp.")
         return self

@@ -18,7 +18,7 @@ def export(
     /,
     out: Path | str,
     format: str,
-    member: int = 0,
+    member: int | None = None,
     *,
     snapshot: int | None = None,
     trust: Iterable[Any] = (),

@@ -45,16 +45,25 @@ def open_run(path: Source, /, *, trust: Iterable[Any] = ()) -> Run:
 
 
 def load(
-    path: Source, /, member: int = 0, *, snapshot: int | None = None, trust: Iterable[Any] = ()
+    path: Source,
+    /,
+    member: int | None = None,
+    *,
+    snapshot: int | None = None,
+    trust: Iterable[Any] = (),
 ) -> Policy:
-    """A member's last policy, or the one kept at `snapshot` steps."""
-    return open_run(path, trust=trust).policy(member, snapshot)
+    """A member's last policy, or the one kept at `snapshot` steps.
+
+    Here and elsewhere, `member` is by default 0, or of a sweep its winner as trained again.
+    """
+    run, member = open_run(path, trust=trust).choose(member)
+    return run.policy(member, snapshot)
 
 
 def evaluate(
     path: Source,
     /,
-    member: int = 0,
+    member: int | None = None,
     *,
     snapshot: int | None = None,
     env_params: Mapping[str, Any] | None = None,
@@ -63,7 +72,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a member's greedy policy on fresh episodes. The settings are `episodes` and `seed`."""
     chosen = EvalSettings(**settings)
-    subject, policy = _subject(open_run(path, trust=trust), member, snapshot, env_params, chosen)
+    run, member = open_run(path, trust=trust).choose(member)
+    subject, policy = _subject(run, member, snapshot, env_params, chosen)
     played = jax.device_get(_evaluate(subject, policy.parameters, chosen.episodes))
     returns = played.returns.astype(np.float64)
     if not np.isfinite(returns).all():
@@ -87,7 +97,7 @@ def render(
     path: Source,
     /,
     out: Path | str,
-    member: int = 0,
+    member: int | None = None,
     *,
     snapshot: int | None = None,
     env_params: Mapping[str, Any] | None = None,
@@ -98,7 +108,8 @@ def render(
     chosen, file = RenderSettings(**settings), Path(out)
     if file.suffix.lower() != ".gif" or file.is_dir():
         raise UsageError(f"{file} must be the name of a .gif file.")
-    subject, policy = _subject(open_run(path, trust=trust), member, snapshot, env_params, chosen)
+    run, member = open_run(path, trust=trust).choose(member)
+    subject, policy = _subject(run, member, snapshot, env_params, chosen)
     animation.write(file, subject, policy, chosen.episodes, chosen.steps)
     return file
 

@@ -42,6 +42,7 @@ def sweep(
     devices.set_up()
     code = Code(trust)
     given = toml.merged(toml.nested(settings), toml.nested({"env": env_params or {}}))
+    fixed = {*given, *(f"env.{name}" for name in given.get("env", ()))}
     if environment is None:
         if not isinstance(source, str | Path):
             raise UsageError("sweep takes a file, or an algorithm and an environment.")
@@ -59,6 +60,8 @@ def sweep(
         given["checkpoints"] = "off"
     base = configure(source, environment, given, preset=preset, code=code)  # type: ignore[arg-type]
     spec = Spec.checked(with_shards_resolved(base), search, options)
+    for name in fixed & spec.dimensions.keys():
+        raise UsageError(f"{name} is searched over, so it cannot also be set.")
     if dry_run:
         return sweeping.forecast(spec, Folder(out or "."))
 

@@ -17,6 +17,7 @@ from jaxrl.runs.population import Population
 from jaxrl.runs.recorder import Callback
 from jaxrl.runs.run import Run
 from jaxrl.runs.scratch import in_scratch
+from jaxrl.runs.wave import Wave
 from jaxrl.sweeps import sweeping
 from jaxrl_envs import UsageError
 
@@ -103,7 +104,7 @@ def resume(
         saved = folder.waves()
         config = _adjusted(Run(path, code).population.base, toml.nested(settings))
         population = Population(config)
-        _check_continuation(population, folder, max((w.env_steps for w in saved), default=0))
+        _check_continuation(population, folder, saved)
         tasks = plan(population, folder, saved)
         hosts.wait_for_all()
         if settings and hosts.is_primary():
@@ -129,10 +130,10 @@ def _adjusted(config: Config, changes: Mapping[str, Any]) -> Config:
     return adjusted.changed({"schedule_steps": config.run.schedule_steps or config.run.total_steps})
 
 
-def _check_continuation(population: Population, folder: Folder, env_steps: int) -> None:
-    config = population.base
+def _check_continuation(population: Population, folder: Folder, saved: list[Wave]) -> None:
+    config, env_steps = population.base, max((wave.env_steps for wave in saved), default=0)
     size, total = config.agent.steps_per_iteration, config.run.total_steps
-    if total <= env_steps - size:
+    if total <= env_steps - size or any(w.env_steps >= total and w.returns is None for w in saved):
         raise UsageError(f"total_steps = {total:,}, but the run has taken {env_steps:,} already.")
     if env_steps and folder.summary.exists():
         then, now = folder.read_summary()["environment_version"], config.env.version

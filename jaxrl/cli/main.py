@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import os
 import sys
@@ -30,7 +31,7 @@ Assignments = Annotated[
     typer.Argument(metavar="[KEY=VALUE]...", help="Values as in TOML; env.KEY is a parameter."),
 ]
 Preset = Annotated[str, typer.Option(metavar="NAME", help="The tuned settings to start from.")]
-Member = Annotated[int, typer.Option(metavar="N", help="Which member, from 0.")]
+Member = Annotated[int | None, typer.Option(metavar="N", help="By default 0, or a sweep's winner.")]
 Snapshot = Annotated[int | None, typer.Option(metavar="STEPS", help="An earlier, kept policy.")]
 Trust = Annotated[
     list[str] | None,
@@ -181,7 +182,7 @@ def report(
 def eval_command(
     directory: Directory,
     settings: Assignments = None,
-    member: Member = 0,
+    member: Member = None,
     snapshot: Snapshot = None,
     trust: Trust = None,
     as_json: AsJson = False,
@@ -202,7 +203,7 @@ def render(
     directory: Directory,
     settings: Assignments = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.gif", help="By default in DIR.")] = None,
-    member: Member = 0,
+    member: Member = None,
     snapshot: Snapshot = None,
     trust: Trust = None,
 ) -> None:
@@ -227,7 +228,7 @@ def export(
     directory: Directory,
     format: Annotated[str, typer.Option("--format", metavar="FORMAT", help="stablehlo or onnx.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default in DIR.")] = None,
-    member: Member = 0,
+    member: Member = None,
     snapshot: Snapshot = None,
     trust: Trust = None,
 ) -> None:
@@ -300,7 +301,8 @@ def main() -> None:
     # Importing and tracing make millions of objects that live on. Looking them over is wasted time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    sys.path.append(os.getcwd())  # noqa: PTH109  (module:factory may lie here; it shadows nothing)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # what `config` prints must read back
     try:
         app(prog_name="jaxrl")
     except OSError as error:

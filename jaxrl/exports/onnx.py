@@ -39,6 +39,7 @@ def serialise(policy: Policy) -> bytes:
     graph = _Graph(observations.shape[0])
     (actions,) = graph.call(traced, ["observations"])
     graph.nodes.append(helper.make_node("Identity", [actions], ["actions"]))
+    graph.keep_only_what_makes("actions")
     ends = [
         [helper.make_tensor_value_info(name, _type(value.dtype), ["batch", *value.shape[1:]])]
         for name, value in (("observations", observations), ("actions", traced.out_avals[0]))
@@ -68,6 +69,14 @@ class _Graph:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), next(self._names)))
         return self.constants[-1].name
+
+    def keep_only_what_makes(self, output: str) -> None:
+        needed = {output}
+        for node in reversed(self.nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+        self.nodes = [node for node in self.nodes if node.output[0] in needed]
+        self.constants = [constant for constant in self.constants if constant.name in needed]
 
     def shape(self, sizes: Sequence[Any]) -> str:
         """Each size is a number, or a multiple of the batch's."""

@@ -35,7 +35,7 @@ class MLP(nn.Module):
         if batch_norm:
             x = self._affine("inputs", self._batch_norm("inputs", x, training))
         for layer, width in enumerate((*self.hidden, self.outputs)):
-            if actions is not None and layer == min(self.action_layer, len(self.hidden)):
+            if actions is not None and layer == self.action_layer:
                 x, batch_norm = jnp.concatenate([x, actions.T]), False
             x = self._dense(layer, x, width)
             if layer == len(self.hidden):

@@ -9,7 +9,7 @@ from jaxrl_envs.errors import unknown
 
 
 def tables(algorithm: str) -> dict[str, dict[str, Any]]:
-    """Presets by environment, then by name. Those under `any` suit every environment."""
+    """Presets by environment, then by name. Those under `any` change any one's default."""
     if algorithm not in ALGORITHMS:
         return {}
     file = importlib.resources.files(__name__) / f"{algorithm}.toml"
@@ -19,8 +19,9 @@ def tables(algorithm: str) -> dict[str, dict[str, Any]]:
 def get(algorithm: str, environment: str, name: str) -> dict[str, Any]:
     """`none` is the agent's own defaults, and so is `default` where nothing was tuned."""
     found = tables(algorithm)
-    presets: dict[str, Any] = {"default": {}, "none": {}}
-    presets |= found.get("any", {}) | found.get(environment.lower(), {})
+    own = found.get(environment.lower(), {})
+    general = {name: own.get("default", {}) | each for name, each in found.get("any", {}).items()}
+    presets: dict[str, Any] = {"default": {}, "none": {}} | general | own
     if name.lower() not in presets:
         raise unknown("preset", name, presets)
     return dict(presets[name.lower()])

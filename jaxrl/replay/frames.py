@@ -34,13 +34,18 @@ class FrameReplay(Replay):
         """The oldest step that can be sampled needs the frames before it."""
         return super()._places + math.ceil((self._stack - 1) / self.rollout_steps)
 
+    @property
+    def _laps(self) -> int:
+        """A period may hold steps of two laps of the ring, which then need a row each."""
+        return min(self.history.truncation_gap, 2)
+
     def _no_observations(self) -> Frames:
         space = self.observation_space
         size = math.prod(space.shape) // self._stack
         periods = math.ceil(self._places * self.rollout_steps / self.history.truncation_gap)
         return Frames(
             self._column(space.dtype, (size,)),
-            jnp.zeros((2 * periods * self.num_envs, size), space.dtype),
+            jnp.zeros((self._laps * periods * self.num_envs, size), space.dtype),
             jnp.zeros((self.num_envs, size), space.dtype),
         )
 
@@ -95,12 +100,9 @@ class FrameReplay(Replay):
         return take(ring.observations.seen, self._slot(ages, iteration))
 
     def _cut_off_row(self, age: jax.Array, iteration: jax.Array) -> jax.Array:
-        """An environment is truncated at most once in any period of `truncation_gap` steps.
-
-        Odd and even laps of the ring have rows of their own, as a period may hold steps of both.
-        """
+        """An environment is truncated at most once in any period of `truncation_gap` steps."""
         slot, gap = self._slot(age, iteration), self.history.truncation_gap
         this_lap = age < (iteration % self._places + 1) * self.rollout_size
-        lap = (iteration // self._places + this_lap) % 2
+        lap = (iteration // self._places + this_lap) % self._laps
         period = slot // self.num_envs // gap
-        return (2 * period + lap) * self.num_envs + slot % self.num_envs
+        return (self._laps * period + lap) * self.num_envs + slot % self.num_envs

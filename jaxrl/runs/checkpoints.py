@@ -4,6 +4,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from jaxrl.engine import hosts
 from jaxrl.runs import files, trees
 from jaxrl.runs.wave import Wave
@@ -21,7 +24,8 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
 
     partial = folder.absolute() / "partial"
     try:
-        stored_arrays.write(partial, trees.flatten(state))
+        arrays = {name: _plain(x) for name, x in trees.flatten(state).items() if x.size}
+        stored_arrays.write(partial, arrays)
         if hosts.is_primary():
             wave.write(partial)
             partial.rename(folder / str(wave.env_steps))
@@ -37,8 +41,15 @@ def restore(checkpoint: Path, like: Any, rows: int) -> Any:
     """The state, placed as `like` says. Of its leading axis, the first `rows` are real members."""
     from jaxrl.runs import stored_arrays
 
+    wanted = trees.flatten(like)
+    plain = {name: _plain_shape(x) for name, x in wanted.items() if x.size}
     with files.reading(checkpoint):
-        arrays = stored_arrays.read(checkpoint.absolute(), trees.flatten(like), rows)
+        arrays = stored_arrays.read(checkpoint.absolute(), plain, rows)
+    for name, shape in wanted.items():
+        if not shape.size:
+            arrays[name] = jnp.zeros(shape.shape, shape.dtype, device=shape.sharding)
+        elif _is_key(shape):
+            arrays[name] = jax.random.wrap_key_data(arrays[name], dtype=shape.dtype)
     return trees.unflatten(like, arrays, f"The checkpoint {checkpoint}")
 
 
@@ -46,7 +57,8 @@ def prune(folder: Path) -> None:
     """Remove all but the latest checkpoint: older ones, and what a crash left half written."""
     if hosts.is_primary() and folder.exists():
         for path in set(folder.iterdir()) - {latest(folder)}:
-            shutil.rmtree(path, ignore_errors=True)
+            if path.name.isdecimal() or path.name == "partial":
+                shutil.rmtree(path, ignore_errors=True)
 
 
 def discard(folder: Path) -> None:
@@ -55,3 +67,18 @@ def discard(folder: Path) -> None:
         doomed = folder.with_name(f".{folder.name}.discarded")
         shutil.rmtree(doomed, ignore_errors=True)
         shutil.rmtree(folder.rename(doomed))
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _plain(array: jax.Array) -> jax.Array:
+    """A random key as its words."""
+    return jax.random.key_data(array) if _is_key(array) else array
+
+
+def _plain_shape(shape: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    if not _is_key(shape):
+        return shape
+    return jax.eval_shape(jax.random.key_data, shape).update(sharding=shape.sharding)

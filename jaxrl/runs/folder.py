@@ -29,6 +29,11 @@ class Folder:
         self.sweep = self.path / "sweep.toml"
         self.trials = self.path / "trials.jsonl"
 
+    @property
+    def winner(self) -> "Folder":
+        """In a sweep, the best trial's run on fresh seeds."""
+        return Folder(self.path / "best")
+
     def checkpoints(self, wave: Wave) -> Path:
         return self.path / "checkpoints" / wave.name
 

@@ -123,7 +123,7 @@ def _check(population: Population, group: range) -> footprint.Footprint:
 def _initial_policies(population: Population, wave: Wave, like: Any) -> list[Any]:
     """Each seed starts from the source's member of the same place, cycling if it has fewer."""
     run = population.config(wave.first).run
-    source = Run(run.init_from, population.base.code)
+    source, _ = Run(run.init_from, population.base.code).choose(None)
     wanted = [member % run.seeds % len(source.population) for member in wave.members]
     loaded = {}
     for member in set(wanted):

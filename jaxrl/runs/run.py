@@ -65,6 +65,15 @@ class Run:
         agent = self.population.config(member).unbound_agent
         return read_policy(self.folder.policy(wave, snapshot), agent, member - wave.first)
 
+    def choose(self, member: int | None) -> tuple["Run", int]:
+        """The run and member meant. A sweep without a member named stands for its winner."""
+        winner = self.folder.winner
+        if member is not None or not self.folder.sweep.exists():
+            return self, member or 0
+        if not winner.summary.exists():
+            raise UsageError(f"The sweep in {self.path} has no winner yet. Name a member.")
+        return Run(winner.path, self.population.base.code, parent=self), 0
+
     def snapshots(self, member: int = 0) -> list[int]:
         """The step counts at which a policy was kept."""
         kept = self.folder.policies(self.wave_of(member)).glob("*.npz")

@@ -1,6 +1,6 @@
 """The settings of a run that belong to neither the agent nor the environment."""
 
-import os
+from pathlib import Path
 from typing import Literal, Self
 
 import pydantic
@@ -33,7 +33,7 @@ class RunSettings(Settings):
     frame_stack: int = count(1, "Latest observations that the agent sees.", le=MAX_STACK)
     clip_rewards: bool = fixed(False, "Learn from rewards clipped to ±1. Returns are not clipped.")
 
-    log_every: int = _steps("Steps between rows of metrics; 0 makes 20, or 100 from 2M steps.")
+    log_every: int = _steps("Steps between rows of metrics; 0 makes 20, or 100 in a long run.")
     eval_every: int = _steps("Steps between greedy evaluations; 0 makes 10. The end has one too.")
     eval_episodes: int = count(128, "Episodes in an evaluation.", le=MAX_EPISODES)
     snapshot_every: int = _steps("Steps between kept copies of the policy; 0 keeps none.")
@@ -63,8 +63,13 @@ class RunSettings(Settings):
 
     @pydantic.field_validator("init_from", mode="before")
     @classmethod
-    def _path_as_text(cls, value: object) -> object:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    def _from_anywhere(cls, value: object) -> object:
+        """A run may be resumed from another folder."""
+        return (
+            str(Path(value).expanduser().absolute())
+            if value and isinstance(value, str | Path)
+            else value
+        )
 
     def wrap(self, env: Env) -> Env:
         if self.action_repeat > 1:

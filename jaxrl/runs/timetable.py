@@ -10,7 +10,7 @@ from jaxrl_envs import UsageError
 from jaxrl_envs.settings import INT32_MAX
 
 _EVALUATIONS = 10
-_LONG_RUN_STEPS = 2_000_000  # in a shorter one, 100 stops for rows would slow training
+_LONG_RUN_UPDATES = 30_000  # in a shorter one, 100 stops for rows would slow training
 
 
 class Period(NamedTuple):
@@ -49,7 +49,7 @@ class Timetable:
         def every(steps: int, otherwise: Fraction | int = INT32_MAX + 1) -> Period:
             return Period(Fraction(steps, size) or Fraction(otherwise))
 
-        rows = 20 if run.total_steps < _LONG_RUN_STEPS else 100
+        rows = 20 if self.updates(self.end) < _LONG_RUN_UPDATES else 100
         self.log = every(run.log_every, Fraction(self.end, rows))
         self.evaluation = every(run.eval_every, Fraction(self.end, _EVALUATIONS))
         self.snapshot = every(run.snapshot_every)

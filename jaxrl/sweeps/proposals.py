@@ -1,17 +1,20 @@
 """Choosing the next trials. The choice follows from the seed and the scores so far."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl.runs.population import Population
 from jaxrl.sweeps.space import Choices, Dimension
-from jaxrl.sweeps.spec import Spec
+from jaxrl.sweeps.spec import Spec, objection
+from jaxrl_envs import UsageError
 from jaxrl_envs.errors import require_extra
 
 Settings = dict[str, Any]
+
+_MOST_DRAWS = 10_000
 
 
 def propose(spec: Spec, ranked: Sequence[Settings] = ()) -> list[Settings]:
@@ -27,14 +30,16 @@ def propose(spec: Spec, ranked: Sequence[Settings] = ()) -> list[Settings]:
         trials = [dict(zip(names, values, strict=True)) for values in grid]
     else:
         rng = np.random.default_rng(spec.base.run.seed)
-        trials = [
-            {name: dimension.draw(rng) for name, dimension in spec.dimensions.items()}
-            for _ in range(spec.settings.trials)
-        ]
+        trials = list(_at_random(spec, rng, spec.settings.trials))
     population, by_shape = Population(spec.base, trials), dict[Any, list[Settings]]()
     for index, trial in enumerate(trials):
         by_shape.setdefault(population.shape(index * spec.base.run.seeds), []).append(trial)
     return [trial for group in by_shape.values() for trial in group]
+
+
+def _at_random(spec: Spec, rng: np.random.Generator, count: int) -> Iterator[Settings]:
+    for _ in range(count):
+        yield {name: dimension.draw(rng) for name, dimension in spec.dimensions.items()}
 
 
 def _ask_optuna(spec: Spec, ranked: Sequence[Settings]) -> list[Settings]:
@@ -76,6 +81,14 @@ def _ask_optuna(spec: Spec, ranked: Sequence[Settings]) -> list[Settings]:
             for rank, trial in enumerate(ranked)
         )
         batch = min(spec.settings.batch, spec.settings.trials - len(ranked))
-        return [decoded(study.ask(distributions).params) for _ in range(batch)]
+        # Values that are each valid can clash. Optuna is asked again, and chance after it.
+        asked = (decoded(study.ask(distributions).params) for _ in range(4 * batch))
+        drawn = _at_random(spec, np.random.default_rng(seed), _MOST_DRAWS)
+        valid = (
+            trial for trial in itertools.chain(asked, drawn) if not objection(spec.base, trial)
+        )
+        if trials := list(itertools.islice(valid, batch)):
+            return trials
+        raise UsageError(f"None of {_MOST_DRAWS:,} draws from [search] is a valid set of settings.")
     finally:
         optuna.logging.set_verbosity(verbosity)

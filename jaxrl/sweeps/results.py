@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.runs import metrics, toml
-from jaxrl.runs.folder import Folder
 from jaxrl.runs.run import Run
 
 
@@ -58,14 +57,10 @@ class Sweep(Run):
             )
         return sorted(trials, key=_rank)
 
-    @property
-    def best_folder(self) -> Folder:
-        return Folder(self.path / "best")
-
     @functools.cached_property
     def best(self) -> Run | None:
         """The winner, trained again on fresh seeds. None until then, or if every trial diverged."""
-        folder = self.best_folder
+        folder = self.folder.winner
         if not folder.summary.exists() or not folder.read_summary()["finished"]:
             return None
         return Run(folder.path, self.population.base.code, parent=self)

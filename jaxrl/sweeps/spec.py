@@ -7,6 +7,7 @@ from typing import Any, Literal
 from jaxrl.runs import toml
 from jaxrl.runs.config import NAMES, Config
 from jaxrl.runs.settings import MAX_MEMBERS
+from jaxrl.runs.timetable import Timetable
 from jaxrl.sweeps import space
 from jaxrl.sweeps.space import MAX_TRIALS, Choices, Dimension
 from jaxrl_envs import UsageError, count, fixed
@@ -58,7 +59,7 @@ class Spec:
         _check_size(trials, base, settings)
         for name, dimension in dimensions.items():
             for value in dimension.extremes:
-                _check_value(base, name, value)
+                _check_value(base, name, value, dimensions)
         return cls(base, settings.replace(method=method, trials=trials), dimensions)
 
     def as_toml(self) -> str:
@@ -110,12 +111,26 @@ def _check_size(trials: int, base: Config, settings: SweepSettings) -> None:
         raise UsageError(f"seed = {base.run.seed} leaves no room for final_seeds below {MAX_SEED}.")
 
 
-def _check_value(base: Config, name: str, value: Any) -> None:
+def objection(base: Config, trial: Mapping[str, Any]) -> UsageError | None:
+    """Why a trial cannot be trained, if it cannot."""
     try:
-        toml.line(name, value)
-        base.changed({name: value}).agent  # noqa: B018  (building it checks it)
+        toml.spelled(list(trial.values()))
+        config = base.changed(trial)
+        config.agent.shard(config.run.shards).check(config.env)
+        Timetable(config.run, config.agent)
     except UsageError as error:
-        raise UsageError(f"search.{name}: {error}") from None
+        return error
+    except TypeError as error:
+        return UsageError(f"{error}.")
+    return None
+
+
+def _check_value(base: Config, name: str, value: Any, dimensions: Mapping[str, Dimension]) -> None:
+    """A value may suit only the values that other settings are searched over."""
+    error = objection(base, {name: value})
+    ends = ({key: each.extremes[end] for key, each in dimensions.items()} for end in (0, -1))
+    if error and all(objection(base, others | {name: value}) for others in ends):
+        raise UsageError(f"search.{name}: {error}")
 
 
 def _entry(dimension: Dimension) -> Any:

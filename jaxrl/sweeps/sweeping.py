@@ -97,7 +97,7 @@ def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[T
         _write(folder, "best.toml", config.changed(plain).as_toml())
         launch.display.say(f"Trial {winner.number} won. Training it again on fresh seeds.")
         like = next((task for task in done if winner.members[0] in task.wave.members), None)
-        run = _train_again(launch, spec, config, sweep.best_folder, like)
+        run = _train_again(launch, spec, config, folder.winner, like)
         best = {"trial": winner.number, "settings": winner.settings} | _score(run)
     _write(folder, folder.summary.name, files.json_text(sweep.summary | {"best": best}))
     return Sweep(folder.path, code)

@@ -105,7 +105,14 @@ def test_their_presets_are_valid():
             assert config.agent.action_space == config.env.action_space
 
 
+def test_a_gymnax_option_changes_the_default_time_limit():
+    assert jaxrl_envs.make("gymnax:DeepSea-bsuite", size=16).max_steps == 16
+    assert jaxrl_envs.make("gymnax:DeepSea-bsuite", size=16, max_steps=5).max_steps == 5
+
+
 def test_mistakes(monkeypatch):
+    with pytest.raises(UsageError, match="cannot be made with"):
+        jaxrl_envs.make("gymnax:FrozenLake-misc", map_name="9x9")
     with pytest.raises(UsageError, match="Did you mean 'Acrobot-v1'"):
         jaxrl_envs.make("gymnax:Acrobot")
     with pytest.raises(UsageError, match="Did you mean 'halfcheetah'"):

@@ -20,6 +20,7 @@ from jaxrl_envs.spaces import Box
 with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
     import brax.envs
     import brax.math
+    import mujoco
 
 NAMES = (
     *("ant", "halfcheetah", "hopper", "humanoid", "humanoidstandup", "inverted_pendulum"),
@@ -106,10 +107,14 @@ def factory(name: str) -> type[Brax]:
 def _make(name: str, options: tuple[tuple[str, Any], ...]) -> Any:
     # It is kept, so it must hold no tracer. Brax warns that its development has stopped.
     with jax.ensure_compile_time_eval(), warnings.catch_warnings(action="ignore"):
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(lambda _: None)  # or Brax's dated files leave a log behind
         try:
             return brax.envs.get_environment(name, **dict(options))
         except (ValueError, NotImplementedError) as error:
             raise UsageError(f"Brax cannot make {name}: {error}") from None
+        finally:
+            mujoco.set_mju_user_warning(handler)
 
 
 @functools.cache

@@ -34,6 +34,25 @@ _CHANNEL_COLOURS = np.array(
 class Gymnax(Env):
     """The class is named for the environment. Its fields are gymnax's options and parameters."""
 
+    def __init__(self, **values: Any) -> None:
+        """An option such as a size can change gymnax's own defaults, the time limit among them."""
+        super().__init__(**values)
+        try:
+            defaults = vars(self._made(self.values())[0].default_params)
+            defaults = {"max_steps": defaults["max_steps_in_episode"]} | defaults
+            super().__init__(**{k: v for k, v in defaults.items() if k in self.names()} | values)
+            _spaces(self._fixed())
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"{type(self).__name__} cannot be made with {values}: {error}"
+            ) from None
+
+    def _fixed(self) -> "Gymnax":
+        """With default numbers: they may be traced, and no space depends on one."""
+        return self.model_construct(**self.fixed_values())
+
     @property
     def observation_space(self) -> Space:
         return self._spaces[0]
@@ -87,8 +106,7 @@ class Gymnax(Env):
 
     @property
     def _spaces(self) -> tuple[Space, Space]:
-        # Numbers may be traced here, and no space depends on one.
-        return _spaces(type(self)(**self.fixed_values()))
+        return _spaces(self._fixed())
 
     def _as_observation(self, observation: Any) -> jax.Array:
         space = self.observation_space
