@@ -12,7 +12,7 @@ from benchmarks.harness import Result, peak_bytes
 from benchmarks.training import PLAIN_DQN
 from jaxrl.bench.workloads import time_training
 
-_GIGABYTE_OF_STEPS = 24_000_000
+_GIGABYTE_OF_STEPS = 24_500_000
 
 
 def capacity() -> Iterator[Result]:
@@ -49,7 +49,7 @@ def memory() -> Iterator[Result]:
                 f"replay_capacity={size}, checkpoint_every=200_000)"
             )
             resuming = peak(f"; jaxrl.resume({out}, total_steps=500_000)")
-            state = size * seeds * 42  # two observations, an action, a reward and two flags
+            state = size * seeds * 41  # two observations, an action, a reward and a flag
             yield Result(
                 f"Peak memory above idle JAX, {state / 1e9:.1f} GB of replay, seeds={seeds}",
                 f"{(training - idle) / state:.2f} times the state; "

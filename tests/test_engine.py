@@ -84,6 +84,14 @@ def test_replay_is_never_copied(shape, num_envs, rollout_steps):
 
 
 @pytest.mark.cpu
+def test_nor_is_it_when_episodes_never_terminate():
+    settings = TINY | {"rollout_steps": 1, "updates": 1, "replay_capacity": 4_000_000}
+    signature = Population(configure("ddpg", "pendulum", settings)).member(0).signature()
+    function, arguments = Program(signature, Layout(2, 1, 1, 1), 4).function("learn")
+    assert function.lower(*arguments).compile().memory_analysis().temp_size_in_bytes < 500_000
+
+
+@pytest.mark.cpu
 @pytest.mark.parametrize("shape", [ALONE, Layout(2, 1, 1, 1)])
 def test_frames_are_never_copied_either(shape):
     settings = {

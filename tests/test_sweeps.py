@@ -107,7 +107,7 @@ def test_waves_stay_within_memory(monkeypatch):
     monkeypatch.setattr(devices, "free_memory", lambda: 10**9)
     tasks = jaxrl.sweep("dqn", "cartpole", search=search, replay_capacity=2e6, dry_run=True).tasks
     assert [member for task in tasks for member in task.wave.members] == list(range(100))
-    assert all(4 <= task.layout.members <= 10**9 / 84e6 for task in tasks)
+    assert all(4 <= task.layout.members <= 10**9 / 82e6 for task in tasks)
 
 
 def test_when_every_trial_diverges_there_is_no_winner():

@@ -112,7 +112,7 @@ class ContinuousCartPole(_Apparatus):
     """A cart-pole pushed with any force: balance the pole, or swing it up from hanging.
 
     The action, from −1 to 1, is a share of `force`. In the swing-up a step earns from 0, hanging,
-    to 1, upright in the middle of the track, and only leaving the track ends the episode.
+    to 1, upright and still in the middle of the track. Only leaving the track ends the episode.
     """
 
     task: Literal["balance", "swingup"] = fixed("balance", "Where the pole starts.")
@@ -141,7 +141,9 @@ class ContinuousCartPole(_Apparatus):
             angular_velocity=jnp.clip(state.angular_velocity, -MAX_SPIN, MAX_SPIN)
         )
         centred = 1 - 0.2 * (state.position / TRACK_LIMIT) ** 2
-        reward = (1 + jnp.cos(state.angle)) / 2 * centred
+        # The cosine alone is so flat at the top that a wobble would cost next to nothing.
+        calm = (1 + 1 / (1 + state.angular_velocity**2)) / 2
+        reward = (1 + jnp.cos(state.angle)) / 2 * centred * calm
         return Step(state, reward, terminated=jnp.abs(state.position) > TRACK_LIMIT)
 
     def measure(self, state: CartPoleState) -> jax.Array:

@@ -1,5 +1,6 @@
 """The settings for how fast an agent learns, and how that changes over a run."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
@@ -9,6 +10,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl.agents.agent import Agent, Clock
 from jaxrl_envs import fixed, number
+
+_LARGE = 4096  # elements; from here on, copying an array costs more than its own kernels
 
 
 class ScheduledAgent(Agent):
@@ -60,15 +63,29 @@ class GradientAgent(ScheduledAgent):
         )
 
     def init_optimizer(self, params: Any) -> Any:
-        return self.make_optimizer(0.0).init(ravel_pytree(params)[0])
+        return self.make_optimizer(0.0).init(_bundle(params)[0])
 
     def descend(
         self, params: Any, optimizer_state: Any, gradients: Any, clock: Clock, scale: float = 1.0
     ) -> tuple[Any, Any, jax.Array]:
         """One step at `scale` times the learning rate; it also gives the gradient's norm."""
-        # As one vector, the optimiser is a few kernels instead of a few for each layer.
-        gradient = clock.mean(ravel_pytree(gradients)[0])
-        flat, unravel = ravel_pytree(params)
+        gradient, (bundle, unbundle) = clock.mean(_bundle(gradients)[0]), _bundle(params)
         optimizer = self.make_optimizer(scale * self.current_learning_rate(clock))
-        change, optimizer_state = optimizer.update(gradient, optimizer_state, flat)
-        return unravel(flat + change), optimizer_state, optax.tree.norm(gradient)
+        change, optimizer_state = optimizer.update(gradient, optimizer_state, bundle)
+        return (
+            unbundle(optax.apply_updates(bundle, change)),
+            optimizer_state,
+            optax.tree.norm(gradient),
+        )
+
+
+def _bundle(tree: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
+    """The small arrays as one vector, to save kernels, then the large ones; and the way back."""
+    leaves, structure = jax.tree.flatten(tree)
+    vector, unravel = ravel_pytree([leaf for leaf in leaves if leaf.size < _LARGE])
+
+    def unbundle(bundle: list[jax.Array]) -> Any:
+        small, large = iter(unravel(bundle[0])), iter(bundle[1:])
+        return structure.unflatten(next(small if leaf.size < _LARGE else large) for leaf in leaves)
+
+    return [vector, *(leaf for leaf in leaves if leaf.size >= _LARGE)], unbundle

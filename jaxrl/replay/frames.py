@@ -2,27 +2,24 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.replay.steps import Replay, Ring, take
+from jaxrl.replay.steps import TRUNCATED, Replay, Ring, take
 from jaxrl_envs import Transition
 from jaxrl_envs.history import History
 
 
-class Frames(NamedTuple):
-    """A step's next frame is the following step's own, with two exceptions. After termination
-    there is no need of one. Each frame is flat."""
-
-    seen: jax.Array  # [slots, frame] the newest frame of each step's observation
-    cut_off: jax.Array  # [periods × environments, frame] the last frames of truncated episodes
-    newest: jax.Array  # [environments, frame] what the latest steps led to
-
-
 @dataclasses.dataclass(frozen=True)
 class FrameReplay(Replay):
+    """Observations are one array of flat frames, so that any stack is a single gather. Its rows:
+
+    1. for each slot, the newest frame of that step's observation;
+    2. for each environment, the frame that its latest step led to;
+    3. the last frames of truncated episodes. After termination there is no need of one.
+    """
+
     history: History
 
     @property
@@ -39,70 +36,53 @@ class FrameReplay(Replay):
         """A period may hold steps of two laps of the ring, which then need a row each."""
         return min(self.history.truncation_gap, 2)
 
-    def _no_observations(self) -> Frames:
+    def _no_observations(self) -> jax.Array:
         space = self.observation_space
-        size = math.prod(space.shape) // self._stack
         periods = math.ceil(self._places * self.rollout_steps / self.history.truncation_gap)
-        return Frames(
-            self._column(space.dtype, (size,)),
-            jnp.zeros((self._laps * periods * self.num_envs, size), space.dtype),
-            jnp.zeros((self.num_envs, size), space.dtype),
-        )
+        rows = self._slots + (1 + self._laps * periods) * self.num_envs
+        return jnp.zeros((rows, math.prod(space.shape) // self._stack), space.dtype)
 
     def _add_observations(
-        self, stored: Frames, rollout: Transition, iteration: jax.Array
-    ) -> Frames:
+        self, stored: jax.Array, rollout: Transition, iteration: jax.Array
+    ) -> jax.Array:
         seen, led_to = (
             observations.reshape(self.rollout_size, self._stack, -1)[:, -1]
             for observations in (rollout.observation, rollout.next_observation)
         )
         ages = jnp.arange(self.rollout_size, dtype=jnp.int32)[::-1]
-        rows = jnp.where(
-            rollout.truncated.ravel(), self._cut_off_row(ages, iteration), len(stored.cut_off)
-        )
-        return Frames(
-            self._write(stored.seen, seen, iteration),
-            stored.cut_off.at[rows].set(led_to, mode="drop"),
-            led_to[-self.num_envs :],
-        )
+        rows = self._next_row(ages, rollout.truncated.ravel(), iteration)
+        rows = jnp.where(rows < self._slots, len(stored), rows)  # it is another step's own frame
+        return self._write(stored, seen, iteration).at[rows].set(led_to, mode="drop")
 
     def _observations(
         self, ring: Ring, age: jax.Array, last_age: jax.Array, iteration: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        frames: Frames = ring.observations
-        after = self._frames(ring, last_age, iteration, self._stack - 1)
-        following = take(
-            frames.seen, self._slot(jnp.maximum(last_age - self.num_envs, 0), iteration)
-        )
-        at_head = (last_age < self.num_envs)[:, None]
-        truncated = take(ring.truncated, self._slot(last_age, iteration))[:, None]
-        following = jnp.where(
-            at_head, take(frames.newest, self.num_envs - 1 - last_age % self.num_envs), following
-        )
-        following = jnp.where(
-            truncated, take(frames.cut_off, self._cut_off_row(last_age, iteration)), following
-        )
+        truncated = take(ring.ending, self._slot(last_age, iteration)) == TRUNCATED
+        following = self._next_row(last_age, truncated, iteration)
+        after = jnp.column_stack([self._stack_rows(ring, last_age, iteration)[:, 1:], following])
         shape = (len(age), *self.observation_space.shape)
         return (
-            self._frames(ring, age, iteration, self._stack).reshape(shape),
-            jnp.concatenate([after, following[:, None]], axis=1).reshape(shape),
+            take(ring.observations, self._stack_rows(ring, age, iteration)).reshape(shape),
+            take(ring.observations, after).reshape(shape),
         )
 
-    def _frames(self, ring: Ring, age: jax.Array, iteration: jax.Array, count: int) -> jax.Array:
-        """[samples, count, frame]: those up to a step, with its episode's first for any before."""
+    def _stack_rows(self, ring: Ring, age: jax.Array, iteration: jax.Array) -> jax.Array:
+        """[samples, stack]: the frames up to a step, with its episode's first for any before."""
         held = (jnp.minimum(iteration, self._places - 1) + 1) * self.rollout_size
-        back = jnp.arange(count, dtype=jnp.int32)
+        back = jnp.arange(self._stack, dtype=jnp.int32)
         earlier = age[:, None] + (back + 1) * self.num_envs
-        slots = self._slot(jnp.minimum(earlier, held - 1), iteration)
-        ends = take(ring.terminated, slots) | take(ring.truncated, slots) | (earlier >= held)
-        reach = jnp.where(ends, back, count).min(axis=1, keepdims=True, initial=count)
-        ages = age[:, None] + jnp.minimum(back[::-1], reach) * self.num_envs
-        return take(ring.observations.seen, self._slot(ages, iteration))
+        ends = take(ring.ending, self._slot(jnp.minimum(earlier, held - 1), iteration)) > 0
+        reach = jnp.where(ends | (earlier >= held), back, self._stack).min(axis=1, keepdims=True)
+        return self._slot(age[:, None] + jnp.minimum(back[::-1], reach) * self.num_envs, iteration)
 
-    def _cut_off_row(self, age: jax.Array, iteration: jax.Array) -> jax.Array:
-        """An environment is truncated at most once in any period of `truncation_gap` steps."""
-        slot, gap = self._slot(age, iteration), self.history.truncation_gap
+    def _next_row(self, age: jax.Array, truncated: jax.Array, iteration: jax.Array) -> jax.Array:
+        """Where the frame is that a step led to."""
+        slot = self._slot(age, iteration)
+        latest = self._slots + slot % self.num_envs
+        # An environment is truncated at most once in any period of `truncation_gap` steps.
+        period = slot // self.num_envs // self.history.truncation_gap
         this_lap = age < (iteration % self._places + 1) * self.rollout_size
         lap = (iteration // self._places + this_lap) % self._laps
-        period = slot // self.num_envs // gap
-        return (self._laps * period + lap) * self.num_envs + slot % self.num_envs
+        cut_off = latest + (1 + self._laps * period + lap) * self.num_envs
+        usual = jnp.where(age < self.num_envs, latest, self._slot(age - self.num_envs, iteration))
+        return jnp.where(truncated, cut_off, usual)

@@ -13,6 +13,9 @@ import jax.numpy as jnp
 
 from jaxrl_envs import Space, Transition
 
+# One column, as XLA's CPU compiler would copy one that holds a constant, such as never terminating.
+TERMINATED, TRUNCATED = 1, 2
+
 
 class Sample(NamedTuple):
     """Up to n steps as one: its target is `reward + discount * value(next_observation)`."""
@@ -30,8 +33,7 @@ class Ring(NamedTuple):
     observations: Any  # however the kind of replay stores them
     action: jax.Array  # [slots, *action]
     reward: jax.Array  # [slots]
-    terminated: jax.Array  # [slots]
-    truncated: jax.Array  # [slots]
+    ending: jax.Array  # [slots] 0, TERMINATED or TRUNCATED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,16 +56,17 @@ class Replay:
 
     def empty(self) -> Ring:
         action = self._column(self.action_space.dtype, self.action_space.shape)
-        flags = self._column("bool"), self._column("bool")
-        return Ring(self._no_observations(), action, self._column("float32"), *flags)
+        return Ring(self._no_observations(), action, self._column("float32"), self._column("int8"))
 
     def add(self, ring: Ring, rollout: Transition, iteration: jax.Array) -> Ring:
         """Store the rollout of this iteration, counted from 0, in place of the oldest."""
-        rest = (
-            self._write(getattr(ring, name), getattr(rollout, name), iteration)
-            for name in Ring._fields[1:]
+        ending = TERMINATED * rollout.terminated + TRUNCATED * rollout.truncated
+        return Ring(
+            self._add_observations(ring.observations, rollout, iteration),
+            self._write(ring.action, rollout.action, iteration),
+            self._write(ring.reward, rollout.reward, iteration),
+            self._write(ring.ending, ending, iteration),
         )
-        return Ring(self._add_observations(ring.observations, rollout, iteration), *rest)
 
     def sample(
         self,
@@ -84,14 +87,12 @@ class Replay:
         offsets = jnp.arange(n_step, dtype=jnp.int32)[:, None]
         ages = age - offsets * self.num_envs
         window = self._slot(jnp.maximum(ages, 0), iteration)
-        stops = (
-            take(ring.terminated, window) | take(ring.truncated, window) | (ages < self.num_envs)
-        )
+        stops = (take(ring.ending, window) > 0) | (ages < self.num_envs)
         last = jnp.where(stops, offsets, n_step - 1).min(axis=0)
         last_age = age - last * self.num_envs
         powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
         rewards = jnp.where(offsets <= last, powers[:-1, None] * take(ring.reward, window), 0)
-        terminated = take(ring.terminated, self._slot(last_age, iteration))
+        terminated = take(ring.ending, self._slot(last_age, iteration)) == TERMINATED
         observation, next_observation = self._observations(ring, age, last_age, iteration)
         return Sample(
             observation,
