@@ -57,19 +57,19 @@ def dqn() -> Iterator[Result]:
         (16, 64, 32, 1000),
     ]
     if not devices.on_cpu():
-        sizes = [(1024, 256, 1, 25_000), (1024, 256, 32, 12_000), (65_536, 16_384, 1, 10_000)]
+        sizes = [(1024, 256, 1, 20_000), (1024, 256, 32, 8000), (65_536, 16_384, 1, 6000)]
     for size in sizes:
         yield from _equal_work("dqn", "cartpole", PLAIN_DQN, *size)
 
 
 def ddpg() -> Iterator[Result]:
-    longer = 1 if devices.on_cpu() else 15
-    for size in [(256, 256, 1, 1500 * longer), (256, 256, 8, 600 * longer)]:
+    longer = 1 if devices.on_cpu() else 8
+    for size in [(256, 256, 1, 1500 * longer), (256, 256, 8, 1200 * longer)]:
         yield from _equal_work("ddpg", "pendulum", PLAIN_DDPG, *size)
 
 
 def convolution() -> Iterator[Result]:
-    iterations = 60 if devices.on_cpu() else 12_000
+    iterations = 200 if devices.on_cpu() else 8000
     work = {
         "total_steps": 256 * iterations,
         "num_envs": 256,

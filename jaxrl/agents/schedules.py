@@ -86,6 +86,7 @@ def _bundle(tree: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:
 
     def unbundle(bundle: list[jax.Array]) -> Any:
         small, large = iter(unravel(bundle[0])), iter(bundle[1:])
-        return structure.unflatten(next(small if leaf.size < _LARGE else large) for leaf in leaves)
+        parts = (next(small if leaf.size < _LARGE else large) for leaf in leaves)
+        return jax.tree.unflatten(structure, parts)
 
     return [vector, *(leaf for leaf in leaves if leaf.size >= _LARGE)], unbundle

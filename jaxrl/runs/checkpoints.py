@@ -70,7 +70,7 @@ def discard(folder: Path) -> None:
 
 
 def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _plain(array: jax.Array) -> jax.Array:
