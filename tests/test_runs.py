@@ -10,7 +10,7 @@ from PIL import Image
 import jaxrl
 import jaxrl_envs
 import probes
-from helpers import assert_same, assert_same_run, tiny
+from helpers import TINY, assert_same, assert_same_run, tiny
 from jaxrl import UsageError
 from jaxrl.agents.dqn import DQN
 
@@ -180,6 +180,14 @@ def test_nothing_is_overwritten(run, tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(UsageError, match="not an empty folder"):
         tiny(out=tmp_path)
+
+
+def test_many_short_waves_drop_their_checkpoints_and_say_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("jaxrl.runs.plan._MOST_KEPT_BYTES", 1000)
+    run = jaxrl.train("dqn", "cartpole", seeds=5, members_per_device=1, out=tmp_path, **TINY)
+    assert "set checkpoints=keep" in capsys.readouterr().err
+    assert not list(tmp_path.glob("checkpoints/*"))
+    assert len(run.policies) == 5
 
 
 def test_without_out_nothing_is_left_behind():

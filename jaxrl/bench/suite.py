@@ -19,7 +19,7 @@ _SHORTENED = (
     ("ddpg swing-up", "ddpg", "cartpole_continuous", "swingup", 204_800),
     ("ddpg pendulum pixels", "ddpg", "pendulum", "pixels", 12_800),
     ("dqn breakout", "dqn", "gymnax:Breakout-MinAtar", "default", 204_800),
-    ("ddpg brax", "ddpg", "brax:inverted_pendulum", "default", 51_200),
+    ("ddpg brax", "ddpg", "brax:halfcheetah", "default", 20_480),
 )
 
 

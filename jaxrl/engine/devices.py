@@ -72,7 +72,7 @@ def free_memory() -> int:
 
 
 def compiler_options(one_core_each: bool) -> dict[str, Any]:
-    """XLA's options for a training program. See docs/performance.md for what each gains."""
+    """XLA's options for a training program."""
     if not on_cpu():
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}

@@ -19,7 +19,8 @@ from jaxrl_envs import UsageError
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import require_extra
 
-_MOST_KEPT_BYTES = 4 * 10**9
+# Beyond both of these, saving every finished wave would be a large part of a run's time.
+_MOST_KEPT_BYTES, _MOST_KEPT_BYTES_PER_STEP = 10**9, 2
 
 
 class Task(NamedTuple):
@@ -90,7 +91,9 @@ def checkpoints_to_keep(asked: str, folder: Folder, tasks: list[Task]) -> str:
     """What `checkpoints=auto` comes to. It refuses what the disk could not hold."""
     sizes = [t.footprint.state_bytes * t.layout.members * t.layout.shards for t in tasks]
     if asked == "auto":
-        asked = "while_running" if len(tasks) > 1 and sum(sizes) > _MOST_KEPT_BYTES else "keep"
+        steps = sum(task.timetable.last_step * task.wave.size for task in tasks)
+        is_cheap = sum(sizes) <= max(_MOST_KEPT_BYTES, _MOST_KEPT_BYTES_PER_STEP * steps)
+        asked = "keep" if len(tasks) == 1 or is_cheap else "while_running"
     needed = {"keep": sum(sizes), "while_running": max(sizes), "off": 0}[asked]
     place = folder.path.absolute()
     free = hosts.least(

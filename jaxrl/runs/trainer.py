@@ -21,7 +21,8 @@ from jaxrl.runs.recorder import Recorder
 
 _CHUNK_SECONDS = 0.25  # about how long a signal or the progress bar waits
 _CHECKPOINT_SECONDS = 30
-_TRAINING_PER_SAVE = 30  # times as long as the last save took, which holds saving to about 3%
+_TRAINING_PER_SAVE = 40  # times as long as a save takes, which holds saving under 3%
+_BYTES_SAVED_PER_SECOND = 3e8  # a guess, until the first save has been timed
 
 
 class Trainer:
@@ -47,7 +48,10 @@ class Trainer:
         """Until the end, until every member has diverged, or until a signal."""
         wave, timetable = self._wave, self._timetable
         state, length = self._start(), 1
-        save_at = time.monotonic() + _CHECKPOINT_SECONDS
+        layout, footprint = self._task.layout, self._task.footprint
+        save_at = _next_save(
+            footprint.state_bytes * layout.members * layout.shards / _BYTES_SAVED_PER_SECOND
+        )
         while True:
             start, began = wave.iteration, time.perf_counter()
             stop = min(timetable.next_stop(start), start + length)
@@ -76,8 +80,7 @@ class Trainer:
             if last or save_is_late or timetable.checkpoint.due(stop):
                 began = time.monotonic()
                 self._save(state, report)
-                pause = max(_CHECKPOINT_SECONDS, _TRAINING_PER_SAVE * (time.monotonic() - began))
-                save_at = time.monotonic() + pause
+                save_at = _next_save(time.monotonic() - began)
             if last:
                 return
 
@@ -191,3 +194,7 @@ class Trainer:
             wave.write(self._folder.policies(wave))
         if not wanted:
             checkpoints.discard(self._folder.checkpoints(wave))
+
+
+def _next_save(seconds_to_save: float) -> float:
+    return time.monotonic() + max(_CHECKPOINT_SECONDS, _TRAINING_PER_SAVE * seconds_to_save)
