@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.api.configuring import Algorithm, Environment, configure
-from jaxrl.engine import devices, hosts
-from jaxrl.runs import files, toml
+from jaxrl.engine import devices
+from jaxrl.runs import toml
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
 from jaxrl.runs.display import Display
@@ -106,9 +106,8 @@ def resume(
         population = Population(config)
         _check_continuation(population, folder, saved)
         tasks = plan(population, folder, saved)
-        hosts.wait_for_all()
-        if settings and hosts.is_primary():
-            files.write_text(folder.config, config.as_toml())
+        if settings:
+            launch.write(folder.config, config.as_toml())
         if tasks:
             _mention_spent_schedule(config, display)
         else:

@@ -45,7 +45,7 @@ def choose(
     A `width` other than 0 is kept, unless the members must run at once and then do not fit.
     """
     # Every host must hold a part of every array, so across hosts no device is left out.
-    spread = jax.process_count() > 1
+    spread = hosts.several()
     shard_devices = math.gcd(shards, jax.device_count())
     groups = jax.device_count() // shard_devices
     member_bytes = footprint.bytes * shards // shard_devices  # on each of its devices

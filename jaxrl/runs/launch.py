@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import shlex
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import jax
 
@@ -67,6 +68,13 @@ class Launch:
             yield
             hosts.wait_for_all()
 
+    def write(self, path: Path, text: str) -> None:
+        """Replace a file, on the primary host, once no host can still be reading it."""
+        hosts.wait_for_all()
+        with hosts.together():
+            if hosts.is_primary():
+                files.write_text(path, text)
+
     def execute(self, population: Population, tasks: list[Task]) -> None:
         """Train wave after wave. On Ctrl-C or SIGTERM it saves, then lets the signal through."""
         folder, display = self.folder, self.display
@@ -82,9 +90,7 @@ class Launch:
             recorder = Recorder(folder, waves, population.base.run.tensorboard, self.callback)
 
         def write_summary() -> None:
-            with hosts.together():
-                if hosts.is_primary():
-                    files.write_json(folder.summary, summarise(population, waves))
+            self.write(folder.summary, files.json_text(summarise(population, waves)))
 
         write_summary()
         if not tasks:

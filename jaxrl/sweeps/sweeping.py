@@ -84,22 +84,21 @@ def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[T
         ranked = [trial.settings for trial in Sweep(folder.path, code).trials]
         population = Population(spec.base, [*population.trials, *propose(spec, ranked)])
         done += (tasks := plan(population, folder, folder.waves()))
-        hosts.wait_for_all()
-        _write(folder, folder.trials.name, _lines(population.trials))
+        launch.write(folder.trials, _lines(population.trials))
         dataclasses.replace(launch, part_of=folder).execute(population, tasks)
 
     sweep = Sweep(folder.path, code)
-    _write(folder, "results.csv", sweep.tidy_csv())
+    launch.write(folder.path / "results.csv", sweep.tidy_csv())
     winner, best = sweep.trials[0], None
     if winner.status == "finished":
         config = population.config(winner.members[0])
         plain = {"seeds": 1, "checkpoints": "auto", "members_per_device": 0}
-        _write(folder, "best.toml", config.changed(plain).as_toml())
+        launch.write(folder.path / "best.toml", config.changed(plain).as_toml())
         launch.display.say(f"Trial {winner.number} won. Training it again on fresh seeds.")
         like = next((task for task in done if winner.members[0] in task.wave.members), None)
         run = _train_again(launch, spec, config, folder.winner, like)
         best = {"trial": winner.number, "settings": winner.settings} | _score(run)
-    _write(folder, folder.summary.name, files.json_text(sweep.summary | {"best": best}))
+    launch.write(folder.summary, files.json_text(sweep.summary | {"best": best}))
     return Sweep(folder.path, code)
 
 
@@ -136,10 +135,3 @@ def _read(folder: Folder, code: Code) -> Spec:
 
 def _lines(trials: Sequence[Mapping[str, Any]]) -> str:
     return "".join(json.dumps(trial) + "\n" for trial in trials)
-
-
-def _write(folder: Folder, name: str, text: str) -> None:
-    hosts.wait_for_all()
-    with hosts.together():
-        if hosts.is_primary():
-            files.write_text(folder.path / name, text)
