@@ -29,7 +29,7 @@ lint: $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup .venv-plain/.installed .venv-rejax/.installed
+bench: setup .venv-plain/.installed .venv-rejax/.installed .venv-mctx/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/.core: pyproject.toml constraints.txt

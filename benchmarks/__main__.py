@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import overheads, sweeps, training
+from benchmarks import games, overheads, sweeps, training
 from jaxrl.engine import devices
 from jaxrl.runs.summary import versions
 
@@ -16,6 +16,8 @@ BENCHMARKS = {
         training.convolution,
         training.solving,
         training.whole_process,
+        games.search,
+        games.self_play,
         overheads.capacity,
         overheads.memory,
         overheads.checkpoints,

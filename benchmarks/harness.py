@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jaxrl.runs.display import short
 
 _PEERS = Path(__file__).parent / "peers"
-_SCRIPTS = {"plain": "plain_loops.py", "rejax": "rejax_agents.py"}
+_SCRIPTS = {"plain": "plain_loops.py", "rejax": "rejax_agents.py", "mctx": "mctx_loops.py"}
 
 
 class Result(NamedTuple):

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl.agents.agent import Agent, Clock
+    from jaxrl.api.evaluation import evaluate
     from jaxrl.api.exporting import export
-    from jaxrl.api.inspection import evaluate, load, open_run, render
+    from jaxrl.api.inspection import load, open_run, render
+    from jaxrl.api.playing import play
     from jaxrl.api.reporting import report
     from jaxrl.api.sweeping import sweep
     from jaxrl.api.training import resume, train
@@ -30,6 +32,7 @@ __all__ = [
     "join_hosts",
     "load",
     "open_run",
+    "play",
     "render",
     "report",
     "resume",
@@ -40,7 +43,9 @@ __all__ = [
 # Searched on first use, so that `jaxrl --help` does not wait for JAX.
 _HOMES = {
     "jaxrl.agents.agent": ("Agent", "Clock"),
-    "jaxrl.api.inspection": ("evaluate", "load", "open_run", "render"),
+    "jaxrl.api.inspection": ("load", "open_run", "render"),
+    "jaxrl.api.evaluation": ("evaluate",),
+    "jaxrl.api.playing": ("play",),
     "jaxrl.api.exporting": ("export",),
     "jaxrl.api.reporting": ("report",),
     "jaxrl.api.sweeping": ("sweep",),

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 RESAMPLES = 2000
+_NORMAL_95 = 1.959964
 _MOST_DRAWS = 2**23  # resampled values held at once
 
 
@@ -58,6 +59,20 @@ def probability_of_improvement(scores: ArrayLike, others: ArrayLike) -> Estimate
     resampled = (_weights(len(mine), 0) * beaten).sum(axis=1)
     value = float(np.mean(below + not_above) / 2 / len(theirs))
     return _estimate(value, resampled, min(len(mine), len(theirs)) > 1)
+
+
+def elo(points: ArrayLike, games: float = np.inf) -> np.ndarray:
+    """The rating gap that a share of the points stands for. A clean sweep counts one game drawn."""
+    share = np.clip(points, 0.5 / games, 1 - 0.5 / games)
+    return 400 * np.log10(share / (1 - share))
+
+
+def wilson_interval(share: float, trials: int) -> tuple[float, float]:
+    """The 95% interval of a proportion (Wilson 1927). With draws among the trials it errs wide."""
+    pull = _NORMAL_95**2 / trials
+    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+    return (low if share > 0 else 0.0), (high if share < 1 else 1.0)
 
 
 def explained_share(scores: np.ndarray, groups: np.ndarray) -> float:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from jaxrl_envs.batch import Batch, Transition
+from jaxrl_envs.board import Board
 from jaxrl_envs.conformance import ConformanceError, check
 from jaxrl_envs.env import Env, Step
 from jaxrl_envs.errors import UsageError, require_extra
@@ -19,6 +20,7 @@ __all__ = [
     "ENVIRONMENTS",
     "ActionRepeat",
     "Batch",
+    "Board",
     "Box",
     "ClipRewards",
     "ConformanceError",

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_envs.board import Board
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import Settings, count
 from jaxrl_envs.spaces import Space
@@ -91,6 +92,14 @@ class Env(Settings):
     def legal_actions(self, state: Any) -> jax.Array | None:
         """A mask over discrete actions, or None if every action is always legal."""
         return None
+
+    @property
+    def board(self) -> Board | None:
+        """For a game of stones on a grid: its symmetries, and what its moves are called."""
+        return None
+
+    def check_determinism(self) -> None:
+        """Raise a `UsageError` if `step` depends on its key, since a search would be misled."""
 
     def check_discount(self, gamma: float) -> None:
         """Raise a `UsageError` if the task has no best policy at this discount."""

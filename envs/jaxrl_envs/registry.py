@@ -19,8 +19,10 @@ ENVIRONMENTS = {
     "cartpole_continuous": "jaxrl_envs.cartpole:ContinuousCartPole",
     "pendulum": "jaxrl_envs.pendulum:Pendulum",
     "gridworld": "jaxrl_envs.gridworld:GridWorld",
+    "tic_tac_toe": "jaxrl_envs.games:TicTacToe",
+    "connect_four": "jaxrl_envs.games:ConnectFour",
 }
-LIBRARIES = ("gymnax", "brax")  # LIBRARY:ID names one of their environments
+LIBRARIES = ("gymnax", "brax", "pgx")  # LIBRARY:ID names one of their environments
 
 
 def make(name: str | EnvFactory, /, **parameters: Any) -> Env:

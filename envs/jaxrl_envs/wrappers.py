@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pydantic
 
+from jaxrl_envs.board import Board
 from jaxrl_envs.env import ActionValues, Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import fixed
@@ -62,6 +63,16 @@ class Wrapper(Env):
 
     def legal_actions(self, state: Any) -> jax.Array | None:
         return self.env.legal_actions(self.inner(state))
+
+    @property
+    def board(self) -> Board | None:
+        sees_the_same = type(self).observe is Wrapper.observe
+        return (
+            self.env.board if sees_the_same and self.action_space == self.env.action_space else None
+        )
+
+    def check_determinism(self) -> None:
+        self.env.check_determinism()
 
     def check_discount(self, gamma: float) -> None:
         self.env.check_discount(gamma)

@@ -4,4 +4,5 @@ ALGORITHMS = {
     "q_learning": "jaxrl.agents.tabular:QLearning",
     "dqn": "jaxrl.agents.dqn:DQN",
     "ddpg": "jaxrl.agents.ddpg:DDPG",
+    "alphazero": "jaxrl.agents.alphazero:AlphaZero",
 }

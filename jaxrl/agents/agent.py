@@ -8,6 +8,7 @@ import jax
 import pydantic
 from flax import struct
 
+from jaxrl.agents.episodes import Episodes, Player, play_alone
 from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number
 from jaxrl_envs.settings import Settings
 
@@ -50,6 +51,8 @@ class Agent(Settings):
 
     # The sizes that a data-parallel run divides among its shards.
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs",)
+    # A loop whose length depends on data is many times slower under `vmap`, so members take turns.
+    loops_on_data: ClassVar[bool] = False
 
     @pydantic.model_validator(mode="after")
     def _can_be_indexed(self) -> Self:
@@ -86,11 +89,26 @@ class Agent(Settings):
         """[batch, actions], for an agent that has them."""
         return None
 
+    def action_preferences(self, policy: Any, observations: jax.Array) -> jax.Array | None:
+        """[batch, actions], of which `act` takes the highest."""
+        return self.action_values(policy, observations)
+
+    def choose_actions(self, key: jax.Array, policy: Any, env: Env, states: Any) -> jax.Array:
+        """The best actions that it can find with the environment at hand."""
+        return self.act(policy, jax.vmap(env.observe)(states))
+
+    def as_player(self, policy: Any, env: Env) -> Player:
+        return lambda key, states: self.choose_actions(key, policy, env, states)
+
+    def play_episodes(self, key: jax.Array, policy: Any, env: Env, episodes: int) -> Episodes:
+        """An evaluation."""
+        return play_alone(key, env, self.as_player(policy, env), episodes)
+
     def check(self, env: Env) -> None:
         """Raise a `UsageError` if this agent cannot learn in `env`."""
         name = type(self).__name__
         if env.competitive:
-            raise UsageError(f"{name} cannot learn a game between opponents.")
+            raise UsageError(f"{name} cannot learn a game between opponents. Try alphazero.")
         if _legal_actions.eval_shape(env) is not None:
             raise UsageError(f"{name} needs every action to be legal in every state.")
         env.check_discount(self.gamma)

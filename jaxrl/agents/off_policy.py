@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -11,14 +11,14 @@ import pydantic
 
 from jaxrl.agents.agent import Clock, Metrics
 from jaxrl.agents.schedules import GradientAgent
+from jaxrl.networks.custom import checked_parameters
 from jaxrl.networks.inputs import Normaliser, can_normalise, features
+from jaxrl.networks.mlp import Size, Widths
 from jaxrl.networks.torso import Torso, is_image, suited_layers
 from jaxrl.replay import FrameReplay, Replay, Sample
 from jaxrl.replay.steps import Ring
 from jaxrl_envs import Batch, Env, Transition, UsageError, count, fixed
 from jaxrl_envs.history import History, history
-
-_Size = Annotated[int, pydantic.Field(ge=1, le=2**20)]
 
 
 class OffPolicyState(NamedTuple):
@@ -40,14 +40,12 @@ class OffPolicyAgent(GradientAgent):
     network: Literal["mlp"] | Callable[[int], nn.Module] = fixed(
         "mlp", "mlp, or module:factory, which makes a Flax module from the number of outputs."
     )
-    conv: tuple[tuple[_Size, _Size, _Size], ...] | Literal["auto"] = fixed(
+    conv: tuple[tuple[Size, Size, Size], ...] | Literal["auto"] = fixed(
         "auto",
         "For images: [filters, kernel, stride] of each layer before the MLP.",
         union_mode="left_to_right",
     )
-    hidden: tuple[_Size, ...] = fixed(
-        (64, 64), "Widths of the MLP's hidden layers.", max_length=100
-    )
+    hidden: Widths = fixed((64, 64), "Widths of the MLP's hidden layers.")
     layer_norm: bool = fixed(True, "LayerNorm before each of the MLP's ReLUs.")
     normalize_observations: bool = fixed(True, "By their running mean and variance.")
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
@@ -151,13 +149,7 @@ class OffPolicyAgent(GradientAgent):
     def users_network(self, outputs: int, key: jax.Array, example: jax.Array) -> Any:
         """The checked parameters of `network`."""
         assert callable(self.network)
-        given, variables = self.network(outputs).init_with_output(key, example)
-        if jnp.shape(given) != (1, outputs) or set(variables) != {"params"}:
-            raise UsageError(
-                f"The network must hold only params, and map a batch of shape {example.shape} to "
-                f"{(1, outputs)}. It holds {', '.join(variables)} and gives {jnp.shape(given)}."
-            )
-        return variables["params"]
+        return checked_parameters(self.network(outputs), outputs, key, example)
 
     def for_env(self, env: Env) -> Self:
         bound = super().for_env(env)

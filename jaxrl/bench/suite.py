@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from jaxrl.bench.searching import RULES, time_search
 from jaxrl.bench.workloads import Timing, time_environment, time_training
 from jaxrl.engine import devices
 from jaxrl.runs.display import Display
@@ -20,6 +21,9 @@ _SHORTENED = (
     ("ddpg pendulum pixels", "ddpg", "pendulum", "pixels", 12_800),
     ("dqn breakout", "dqn", "gymnax:Breakout-MinAtar", "default", 204_800),
     ("ddpg brax", "ddpg", "brax:halfcheetah", "default", 20_480),
+    ("alphazero tic-tac-toe", "alphazero", "tic_tac_toe", "default", 102_400),
+    ("alphazero connect four", "alphazero", "connect_four", "default", 102_400),
+    ("alphazero go", "alphazero", "pgx:go_9x9", "default", 4096),
 )
 
 
@@ -59,6 +63,9 @@ def _workloads(quick: bool) -> Iterator[tuple[str, str, Callable[[], Timing]]]:
     yield "dqn cartpole", "the default preset", training("dqn", "cartpole")
     yield "q_learning gridworld", "the default preset", training("q_learning", "gridworld")
     yield "ddpg pendulum", "the default preset", training("ddpg", "pendulum")
+    for rule in RULES:
+        work = f"{copies // 4:,} games of Connect Four, 64×64 MLP; a step is one of 32 simulations"
+        yield f"search {rule}", work, functools.partial(time_search, rule, copies // 4, 32, repeats)
     if quick:
         return
     yield (

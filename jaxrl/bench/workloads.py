@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import jaxrl_envs
 from jaxrl.api.training import train
 from jaxrl.engine import devices
+from jaxrl.search import random_action
 from jaxrl_envs import Batch
 
 
@@ -32,7 +34,11 @@ def time_environment(name: str, copies: int, steps: int, repeats: int) -> Timing
 
     def vector_step(carry: Carry, keys: jax.Array) -> tuple[Carry, None]:
         envs, total = carry
-        envs, step = envs.step(keys[0], env.action_space.sample(keys[1], (copies,)))
+        if env.competitive:
+            action = random_action(keys[1], env, envs.slots.state)
+        else:
+            action = env.action_space.sample(keys[1], (copies,))
+        envs, step = envs.step(keys[0], action)
         seen = envs.observation.reshape(copies, -1).sum(axis=1)
         return (envs, total + seen + step.reward), None
 
@@ -43,12 +49,18 @@ def time_environment(name: str, copies: int, steps: int, repeats: int) -> Timing
 
     began = time.perf_counter()
     program = jax.jit(play).lower(0).compile(devices.compiler_options(one_core_each=False))
-    compile_seconds, seconds = time.perf_counter() - began, []
-    for seed in range(repeats + 1):
+    compile_seconds = time.perf_counter() - began
+    return Timing(copies * steps, seconds_of(lambda: program(0), repeats), compile_seconds)
+
+
+def seconds_of(work: Callable[[], Any], repeats: int) -> list[float]:
+    """After a first run, which is not counted."""
+    seconds = []
+    for _ in range(repeats + 1):
         began = time.perf_counter()
-        program(seed).block_until_ready()
+        jax.block_until_ready(work())
         seconds.append(time.perf_counter() - began)
-    return Timing(copies * steps, seconds[1:], compile_seconds)
+    return seconds[1:]
 
 
 def time_training(algorithm: str, environment: str, repeats: int, **settings: Any) -> Timing:

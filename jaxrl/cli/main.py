@@ -187,7 +187,11 @@ def eval_command(
     trust: Trust = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a policy on fresh episodes. Keys: episodes, seed, env.KEY."""
+    """Score a policy on fresh episodes. Keys: episodes, seed, env.KEY.
+
+    In a game also: simulations, search, opponent (random, mcts:N or a run), opening_moves, and
+    positions (a file of solved positions).
+    """
     from jaxrl.cli import printing
 
     given = _parse(settings, jaxrl.evaluate)
@@ -220,6 +224,22 @@ def render(
             trust=trust or (),
             **given,
         )
+    )
+
+
+@app.command()
+def play(
+    directory: Directory,
+    settings: Assignments = None,
+    member: Member = None,
+    snapshot: Snapshot = None,
+    trust: Trust = None,
+) -> None:
+    """Play a board game against a policy. Keys: first, simulations, search."""
+    given = _parse(settings, jaxrl.play)
+    parameters = given.pop("env", None)
+    jaxrl.play(
+        directory, member, snapshot=snapshot, env_params=parameters, trust=trust or (), **given
     )
 
 

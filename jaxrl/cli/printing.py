@@ -160,11 +160,16 @@ def _number(value: float | None) -> str:
 
 
 def scores(result: Mapping[str, Any], as_json: bool) -> None:
-    rows = [
-        (key, f"{value:.6g}" if isinstance(value, float) else value)
-        for key, value in result.items()
-    ]
+    rows = [(key, _in_words(value)) for key, value in result.items()]
     print(json.dumps(result, indent=2) if as_json else table(rows))
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_in_words(each)}" for name, each in value.items())
+    if isinstance(value, list):
+        return " to ".join("no limit" if end is None else _in_words(end) for end in value)
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def bench_table(results: Mapping[str, Any]) -> str:

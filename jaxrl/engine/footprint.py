@@ -25,6 +25,7 @@ class Footprint(NamedTuple):
     policy: Any  # likewise
     state_bytes: int
     working_bytes: int
+    loops_on_data: bool
 
     @property
     def bytes(self) -> int:
@@ -55,7 +56,7 @@ def measure(signature: Signature, eval_episodes: int) -> Footprint:
     per_episode = _bytes(state.slots) // member.agent.num_envs + _widest(policy)
     working = _LIVE_INTERMEDIATES * max(largest, per_episode * eval_episodes, _bytes(policy))
     state = state._replace(metric_sums=dict.fromkeys(metrics, fraction))
-    return Footprint(state, policy, _bytes(state), working)
+    return Footprint(state, policy, _bytes(state), working, member.agent.loops_on_data)
 
 
 def _intermediates(jaxpr: Any) -> Iterator[Any]:

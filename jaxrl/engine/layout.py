@@ -19,7 +19,7 @@ _CPU_WIDTH = 32
 class Layout(NamedTuple):
     """A wave of members on a mesh of `member_devices` × `shard_devices`."""
 
-    width: int  # members under one `vmap`; it changes rounding
+    width: int  # members on one device; under `vmap` it changes rounding
     member_devices: int
     shards: int  # parts of one member, with their gradients averaged
     shard_devices: int
@@ -62,6 +62,8 @@ def choose(
         width = 1
     elif at_once:
         width = max(width, math.ceil(members / groups))
+    elif not width and footprint.loops_on_data:
+        width = 1
     elif not width:
         cached = min(CPU_CACHE_BYTES // footprint.working_bytes, _CPU_WIDTH)
         widest = max(1, min(room(groups), cached if devices.on_cpu() else members))
@@ -69,7 +71,7 @@ def choose(
     if not spread:
         groups = min(groups, math.ceil(members / width))
     if room(groups) < width:
-        state, working = (decimal(size * shards) for size in footprint[2:])
+        state, working = (decimal(size * shards) for size in footprint[2:4])
         shared = f", and {width} must share a device" if width > 1 else ""
         raise UsageError(
             f"The run does not fit in memory: {decimal(free)} can be used, but a member needs "

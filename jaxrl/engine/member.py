@@ -12,8 +12,6 @@ from jaxrl.agents.agent import Agent, Clock, Metrics
 from jaxrl_envs import Batch, Env
 from jaxrl_envs.batch import Slots
 
-_STEPS_BETWEEN_CHECKS = 8  # each check of whether to go on makes an accelerator wait for the host
-
 
 class Stream(enum.IntEnum):
     """The independent uses of a seed."""
@@ -140,32 +138,6 @@ def advance(
         clock.sum(state.slots.finished_episodes.sum(dtype=jnp.float32)),
         clock.sum(faults) == 0,
     )
-
-
-class Episodes(NamedTuple):
-    returns: Any  # [episodes]
-    lengths: Any  # [episodes]
-
-
-def evaluate(member: Member, policy: Any, key: jax.Array, episodes: int) -> Episodes:
-    """Greedy episodes, one from each of `episodes` copies, so that short ones get no extra say."""
-    Carry = tuple[Batch, Episodes, jax.Array]
-
-    def vector_step(carry: Carry, _: None) -> tuple[Carry, None]:
-        envs, first, key = carry
-        key, step_key = jax.random.split(key)
-        running = envs.slots.finished_episodes == 0
-        envs, _step = envs.step(step_key, member.agent.act(policy, envs.observation))
-        returns = jnp.where(running, envs.slots.finished_score, first.returns)
-        return (envs, Episodes(returns, first.lengths + running), key), None
-
-    reset_key, key = jax.random.split(key)
-    nothing = Episodes(jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32))
-    return jax.lax.while_loop(
-        lambda carry: jnp.any(carry[0].slots.finished_episodes == 0),
-        lambda carry: jax.lax.scan(vector_step, carry, length=_STEPS_BETWEEN_CHECKS)[0],
-        (Batch.reset(member.env, reset_key, episodes), nothing, key),
-    )[1]
 
 
 def _strongly_typed(value: Any) -> jax.Array:

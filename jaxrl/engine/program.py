@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxrl.agents.agent import Clock
+from jaxrl.agents.episodes import Episodes
 from jaxrl.engine import devices, hosts
 from jaxrl.engine import member as one
 from jaxrl.engine.allocator import giving_memory_back
@@ -102,11 +103,13 @@ class Program:
         after: tuple[State, Report] = part(members, state, _packed(chunk))
         return after
 
-    def evaluate(self, members: Member, policies: Any, iteration: int) -> np.ndarray:
-        """Each member's mean greedy return, on episodes that only this iteration uses."""
-        returns = hosts.to_host(self._compiled["evaluate"](members, policies, np.int32(iteration)))
-        episodes = returns.reshape(self.layout.members, -1)[:, : self._eval_episodes]
-        return np.asarray(episodes.mean(axis=1, dtype=np.float64))
+    def evaluate(self, members: Member, policies: Any, iteration: int) -> Episodes:
+        """[members, episodes] of greedy play, on episodes that only this iteration uses."""
+        played = hosts.to_host(self._compiled["evaluate"](members, policies, np.int32(iteration)))
+        episodes: Episodes = jax.tree.map(
+            lambda x: x.reshape(self.layout.members, -1)[:, : self._eval_episodes], played
+        )
+        return episodes
 
     def fetch(self, tree: Any) -> Any:
         """What all shards agree on, as NumPy arrays of [members, ...]."""
@@ -128,7 +131,7 @@ class Program:
     def _evaluate(self, member: Member, policy: Any, iteration: jax.Array) -> Any:
         key = member.key(Stream.MONITORING, self._shard(), iteration)
         episodes = -(-self._eval_episodes // self.layout.shards)
-        return one.evaluate(member, policy, key, episodes).returns
+        return member.agent.play_episodes(key, policy, member.env, episodes)
 
     def _shard(self) -> jax.Array:
         index = jnp.int32(0)
@@ -140,7 +143,9 @@ class Program:
         """Map `function` over its first two arguments; `common` more are the same for all."""
         layout = self.layout
         in_axes = (0, 0, *[None] * common)
-        if layout.width > 1:
+        if layout.width > 1 and self._footprint.loops_on_data:
+            function = functools.partial(_in_turn, function)
+        elif layout.width > 1:
             function = jax.vmap(function, in_axes)
         elif layout.shards > layout.shard_devices:
             function = jax.vmap(function, in_axes, axis_name="local_shards")
@@ -171,6 +176,10 @@ def _alone(function: Callable[..., Any], first: Any, second: Any, *rest: Any) ->
     """A map over one element. `vmap` would still turn slices into gathers and scatters."""
     first, second = jax.tree.map(lambda x: x[0], (first, second))
     return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(first, second, *rest))
+
+
+def _in_turn(function: Callable[..., Any], first: Any, second: Any, *rest: Any) -> Any:
+    return jax.lax.map(lambda each: function(*each, *rest), (first, second))
 
 
 def _packed(chunk: Chunk) -> np.ndarray:

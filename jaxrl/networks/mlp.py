@@ -1,12 +1,15 @@
 """The multilayer perceptron."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import pydantic
 
+Size = Annotated[int, pydantic.Field(ge=1, le=2**20)]
+Widths = Annotated[tuple[Size, ...], pydantic.Field(max_length=100)]
 Mean = Callable[[Any], Any]  # over the shards of a data-parallel run
 
 _STATISTICS_DECAY = 0.99

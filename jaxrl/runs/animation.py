@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from PIL import Image
 
+from jaxrl.agents.episodes import random_openings
+from jaxrl.agents.opponents import usual_opening
 from jaxrl.engine.member import Member, Stream
 from jaxrl.runs import files
 from jaxrl.runs.policy import Policy
@@ -68,10 +70,16 @@ def _states(
 
 @jax.jit
 def _reset(member: Member, episode: jax.Array) -> Any:
-    return member.env.reset(member.key(Stream.TESTING, 0, episode))
+    key, env = member.key(Stream.TESTING, 0, episode), member.env
+    if not env.competitive:
+        return env.reset(key)
+    # The policy takes both sides, so without an opening every game would be the same.
+    return jax.tree.map(lambda x: x[0], random_openings(key, env, 1, min(2, usual_opening(env))))
 
 
 @jax.jit
 def _step(member: Member, parameters: Any, state: Any, taken: jax.Array) -> Step:
-    action = member.agent.act(parameters, member.env.observe(state)[None])[0]
-    return member.env.step(member.key(Stream.TESTING, 1, taken), state, action).completed()
+    action_key, step_key = (member.key(Stream.TESTING, use, taken) for use in (2, 1))
+    states = jax.tree.map(lambda x: x[None], state)
+    action = member.agent.choose_actions(action_key, parameters, member.env, states)[0]
+    return member.env.step(step_key, state, action).completed()

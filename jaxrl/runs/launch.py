@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -135,7 +136,12 @@ class Launch:
 
 
 def with_shards_resolved(config: Config) -> Config:
-    return config if config.run.shards else config.changed({"shards": jax.device_count()})
+    """`shards=0` takes as many devices as the agent's sizes can be divided among."""
+    if config.run.shards:
+        return config
+    agent = config.unbound_agent
+    common = math.gcd(*(getattr(agent, name) for name in agent.sharded_settings))
+    return config.changed({"shards": math.gcd(common, jax.device_count())})
 
 
 def describe(population: Population, tasks: list[Task]) -> str:

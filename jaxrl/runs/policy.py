@@ -24,9 +24,22 @@ class Policy:
     parameters: Any
     env_steps: int
 
-    def act(self, observations: ArrayLike) -> np.ndarray:
-        """An action for each of a batch of observations."""
-        return np.array(_act(self.agent, self.parameters, self._checked(observations)))
+    def act(self, observations: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
+        """An action for each of a batch of observations, among those that `legal` marks."""
+        batch = self._checked(observations)
+        if legal is None:
+            return np.array(_act(self.agent, self.parameters, batch))
+        preferences, mask = (
+            _preferences(self.agent, self.parameters, batch),
+            np.asarray(legal, bool),
+        )
+        if preferences is None:
+            raise UsageError(f"{type(self.agent).__name__} takes no mask of legal actions.")
+        if mask.shape != preferences.shape or not mask.any(axis=1).all():
+            raise UsageError(
+                f"legal must be of shape {list(preferences.shape)}, with a true in every row."
+            )
+        return np.where(mask, preferences, -np.inf).argmax(axis=1).astype(np.int32)
 
     def action_values(self, observations: ArrayLike) -> np.ndarray:
         """[batch, actions], if the agent learns such values."""
@@ -62,6 +75,11 @@ def _act(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array:
 @jax.jit
 def _action_values(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array | None:
     return agent.action_values(parameters, observations)
+
+
+@jax.jit
+def _preferences(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array | None:
+    return agent.action_preferences(parameters, observations)
 
 
 def write_policies(path: Path, agent: Agent, policies: Any, env_steps: int) -> None:

@@ -49,7 +49,9 @@ class RunSettings(Settings):
         ge=0,
         le=MAX_MEMBERS,
     )
-    shards: int = count(1, "Devices that share each member, data-parallel; 0 takes all.", ge=0)
+    shards: int = count(
+        1, "Devices that share each member, data-parallel; 0 takes all it can.", ge=0
+    )
 
     @pydantic.model_validator(mode="after")
     def _is_consistent(self) -> Self:

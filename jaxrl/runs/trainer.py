@@ -18,6 +18,7 @@ from jaxrl.runs.plan import Task
 from jaxrl.runs.policy import write_policies
 from jaxrl.runs.population import Population
 from jaxrl.runs.recorder import Recorder
+from jaxrl.runs.scores import logged_scores
 
 _CHUNK_SECONDS = 0.25  # about how long a signal or the progress bar waits
 _CHECKPOINT_SECONDS = 30
@@ -120,19 +121,21 @@ class Trainer:
         wave.members_per_device, wave.trained_on = layout.width, here
 
     def _log(self, on_device: Report) -> float | None:
-        """Write the rows that are due, and give their mean training return."""
+        """Write the rows that are due, and give their mean return."""
         wave, timetable = self._wave, self._timetable
         evaluating = wave.iteration == timetable.end or timetable.evaluation.due(wave.iteration)
         if not evaluating and not timetable.log.due(wave.iteration):
             return None
         report: Report = self._program.fetch(on_device._replace(policy=None))
         self._mark_diverged(report.finite)
-        returns = np.full(wave.size, math.nan)
+        returns, scores = np.full(wave.size, math.nan), {}
         if evaluating and not wave.all_diverged:
-            returns = self._program.evaluate(self._members, on_device.policy, wave.iteration)
+            played = self._program.evaluate(self._members, on_device.policy, wave.iteration)
+            scores = logged_scores(self._config.env, played)
+            returns = scores["eval_return"]
             self._mark_diverged(np.isfinite(returns))
         rows = [
-            self._row(member, report, returns[member - wave.first])
+            self._row(member, report, scores)
             for member in wave.members
             if wave.diverged_at.get(member, wave.env_steps) == wave.env_steps
         ]
@@ -143,9 +146,9 @@ class Trainer:
                 for member in wave.members
             ]
         self._recorder.record(rows)
-        seen = [
-            row["train_return"] for row in rows if math.isfinite(row.get("train_return", math.nan))
-        ]
+        # In self-play, training's return only shows which side is favoured.
+        shown = "eval_return" if self._config.env.competitive else "train_return"
+        seen = [row[shown] for row in rows if math.isfinite(row.get(shown, math.nan))]
         return sum(seen) / len(seen) if seen else None
 
     def _mark_diverged(self, finite: np.ndarray) -> None:
@@ -155,7 +158,7 @@ class Trainer:
                 wave.diverged_at[member] = wave.env_steps
                 self._display.say(f"Member {member} diverged by step {wave.env_steps:,}.")
 
-    def _row(self, member: int, report: Report, eval_return: float) -> Row:
+    def _row(self, member: int, report: Report, scores: dict[str, np.ndarray]) -> Row:
         wave, index = self._wave, member - self._wave.first
         episodes = int(report.finished_episodes[index])
         row: Row = {
@@ -169,8 +172,8 @@ class Trainer:
         means = {}
         if episodes:
             means["train_return"] = report.finished_score[index] / episodes
-        if not math.isnan(eval_return) and member not in wave.diverged_at:
-            means["eval_return"] = eval_return
+        if member not in wave.diverged_at:
+            means |= {name: each[index] for name, each in scores.items()}
         if learned := self._timetable.learning_iterations(wave.row_start, wave.iteration):
             means |= {name: sums[index] / learned for name, sums in report.metric_sums.items()}
         return row | {name: float(f"{mean:.7g}") for name, mean in means.items()}

@@ -1,0 +1,56 @@
+"""From played episodes to the figures that are logged and reported."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl import statistics
+from jaxrl.agents.episodes import Episodes
+from jaxrl_envs import Env, UsageError
+
+
+def logged_scores(env: Env, played: Episodes) -> dict[str, np.ndarray]:
+    """Columns of metrics, from [members, episodes]."""
+    scores = {"return": played.returns.mean(axis=1, dtype=np.float64)}
+    if env.competitive:
+        scores |= _results(played.returns)
+        scores["elo"] = statistics.elo(_points(played.returns), played.returns.shape[1])
+    return {f"eval_{name}": value for name, value in scores.items()}
+
+
+def reported_scores(env: Env, played: Episodes) -> dict[str, Any]:
+    """What `jaxrl eval` says of one member's episodes."""
+    returns = played.returns.astype(np.float64)
+    if not np.isfinite(returns).all():
+        raise UsageError("The environment gave a reward that is not finite.")
+    spread = float(returns.std(ddof=1)) if len(returns) > 1 else None
+    return {
+        "episodes": len(returns),
+        **(_record(returns) if env.competitive else {}),
+        "return_mean": float(returns.mean()),
+        "return_stderr": spread and spread / len(returns) ** 0.5,
+        "return_std": spread,
+        "return_min": float(returns.min()),
+        "return_max": float(returns.max()),
+        "length_mean": float(played.lengths.mean()),
+    }
+
+
+def _record(returns: np.ndarray) -> dict[str, Any]:
+    """An end of Elo's interval is None where the games set no limit."""
+    points, games = float(_points(returns)), len(returns)
+    ends = statistics.wilson_interval(points, games)
+    return {name: int(count) for name, count in _results(returns).items()} | {
+        "points": points,
+        "elo": float(statistics.elo(points, games)),
+        "elo_interval": [float(statistics.elo(x)) if 0 < x < 1 else None for x in ends],
+    }
+
+
+def _results(returns: np.ndarray) -> dict[str, np.ndarray]:
+    outcomes = {"wins": returns > 0, "draws": returns == 0, "losses": returns < 0}
+    return {name: games.sum(axis=-1) for name, games in outcomes.items()}
+
+
+def _points(returns: np.ndarray) -> np.ndarray:
+    return (1 + np.sign(returns).mean(axis=-1, dtype=np.float64)) / 2
