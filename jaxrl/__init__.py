@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxrl.api.playing import play
     from jaxrl.api.reporting import report
     from jaxrl.api.sweeping import sweep
-    from jaxrl.api.training import resume, train
+    from jaxrl.api.training import pretrain, resume, train
     from jaxrl.engine.hosts import join_hosts
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.run import Run
@@ -33,6 +33,7 @@ __all__ = [
     "load",
     "open_run",
     "play",
+    "pretrain",
     "render",
     "report",
     "resume",
@@ -51,7 +52,7 @@ _HOMES = {
     "jaxrl.api.sweeping": ("sweep",),
     "jaxrl.engine.hosts": ("join_hosts",),
     "jaxrl.sweeps.results": ("Sweep",),
-    "jaxrl.api.training": ("resume", "train"),
+    "jaxrl.api.training": ("pretrain", "resume", "train"),
     "jaxrl.runs.policy": ("Policy",),
     "jaxrl.runs.run": ("Run",),
     "jaxrl_envs": ("UsageError",),

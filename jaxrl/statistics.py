@@ -41,6 +41,29 @@ def estimate(
     return _estimate(float(statistic(values)), resampled, count > 1)
 
 
+def upper_median(scores: ArrayLike) -> np.ndarray:
+    """Of an even number, the higher of the middle two: the 251st of 500."""
+    ordered = np.sort(scores, axis=-1)
+    return ordered[..., ordered.shape[-1] // 2]
+
+
+def mean_estimate(scores: ArrayLike) -> Estimate:
+    """For many episodes. The interval is Wilson's for a proportion, and otherwise normal."""
+    values = np.asarray(scores, float)
+    if np.asarray(scores).dtype == bool:
+        return Estimate(values.mean(), *wilson_interval(values.mean(), len(values)))
+    reach = _NORMAL_95 * values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else np.nan
+    return Estimate(values.mean(), values.mean() - reach, values.mean() + reach)
+
+
+def median_estimate(scores: ArrayLike) -> Estimate:
+    """The interval is two order statistics, so it assumes nothing of the distribution."""
+    ordered = np.sort(scores)
+    outside = round(len(ordered) / 2 - _NORMAL_95 * len(ordered) ** 0.5 / 2) - 1
+    low, high = ordered[[outside, -1 - outside]] if outside >= 0 else (np.nan, np.nan)
+    return Estimate(float(upper_median(ordered)), float(low), float(high))
+
+
 def mean_with_interval(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For [seeds, points]: the mean at each point, and its interval's ends."""
     low, high = np.percentile(_weights(len(curves), 0) @ curves, [2.5, 97.5], axis=0)

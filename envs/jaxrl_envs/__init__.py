@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from jaxrl_envs.batch import Batch, Transition
 from jaxrl_envs.board import Board
 from jaxrl_envs.conformance import ConformanceError, check
-from jaxrl_envs.env import Env, Step
+from jaxrl_envs.env import Env, Median, Step
 from jaxrl_envs.errors import UsageError, require_extra
 from jaxrl_envs.random import key
 from jaxrl_envs.registry import ENVIRONMENTS, make
@@ -27,6 +27,7 @@ __all__ = [
     "Discrete",
     "Env",
     "FrameStack",
+    "Median",
     "Space",
     "Step",
     "TimeLimit",

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jaxrl_envs.env import Env
 from jaxrl_envs.wrappers import select
 
+_RESTART_GROUPS = 16
+
 
 class Transition(NamedTuple):
     """One step of every copy. Each field has a leading axis of copies."""
@@ -48,25 +50,36 @@ class Batch(NamedTuple):
         return self.slots.observation
 
     def step(self, key: jax.Array, action: jax.Array) -> tuple["Batch", Transition]:
+        env, slots = self
         keys = jax.random.split(key, (2, len(self.observation)))
-        slots, transition = jax.vmap(self._step_slot)(keys[0], keys[1], self.slots, action)
-        return Batch(self.env, slots), transition
+        step = jax.vmap(lambda *each: env.step(*each).completed())(keys[0], slots.state, action)
+        last, score = jax.vmap(env.observe)(step.state), slots.score + step.score
 
-    def _step_slot(
-        self, step_key: jax.Array, reset_key: jax.Array, slot: Slots, action: jax.Array
-    ) -> tuple[Slots, Transition]:
-        env = self.env
-        step = env.step(step_key, slot.state, action).completed()
-        state = select(step.done, env.reset(reset_key), step.state)
-        score = slot.score + step.score
+        if env.reset_is_costly:
+            state, observation = _restart_few(env, keys[1], step.done, (step.state, last))
+        else:
+            state = jax.vmap(select)(step.done, jax.vmap(env.reset)(keys[1]), step.state)
+            observation = jax.vmap(env.observe)(state)
         after = Slots(
             state,
-            env.observe(state),
+            observation,
             jnp.where(step.done, 0, score),
-            slot.finished_score + jnp.where(step.done, score, 0),
-            slot.finished_episodes + step.done,
+            slots.finished_score + jnp.where(step.done, score, 0),
+            slots.finished_episodes + step.done,
         )
-        last = env.observe(step.state)
-        return after, Transition(
-            slot.observation, action, step.reward, last, step.terminated, step.truncated
+        return Batch(env, after), Transition(
+            slots.observation, action, step.reward, last, step.terminated, step.truncated
         )
+
+
+def _restart_few(env: Env, keys: jax.Array, done: jax.Array, copies: Any) -> Any:
+    """Give the copies that are done a first state and observation, a share of the batch at a time."""
+    size = len(done)
+
+    def restart(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        (chosen,) = jnp.nonzero(carry[1], size=-(-size // _RESTART_GROUPS), fill_value=size)
+        state = jax.vmap(env.reset)(keys[jnp.minimum(chosen, size - 1)])
+        fresh = (state, jax.vmap(env.observe)(state)), jnp.zeros(len(chosen), bool)
+        return jax.tree.map(lambda old, new: old.at[chosen].set(new, mode="drop"), carry, fresh)
+
+    return jax.lax.while_loop(lambda carry: carry[1].any(), restart, (copies, done))[0]

@@ -39,6 +39,12 @@ class Canvas:
     def polygon(self, corners: Sequence[Point], colour: Colour) -> None:
         self._draw.polygon(_scaled(corners), colour)
 
+    def image(self, top_left: Point, image: Image.Image, size: tuple[int, int]) -> None:
+        """Stretched to `size`. What is transparent in it stays as it was."""
+        large = image.convert("RGBA").resize((size[0] * _OVERSAMPLING, size[1] * _OVERSAMPLING))
+        x, y = _scaled([top_left])[0]
+        self._image.paste(large, (round(x), round(y)), large)
+
     def text(self, centre: Point, text: str, size: int, colour: Colour = INK) -> None:
         self._draw.text(_scaled([centre])[0], text, colour, _font(size * _OVERSAMPLING), "mm")
 

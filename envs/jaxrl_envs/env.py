@@ -14,6 +14,13 @@ from jaxrl_envs.settings import Settings, count
 from jaxrl_envs.spaces import Space
 
 ActionValues = Callable[[np.ndarray], np.ndarray]  # [batch, *observation] → [batch, actions]
+Baseline = Callable[[Any], jax.Array]  # from a state to an action
+
+
+class Median(NamedTuple):
+    """Marks a measure that is reported as its median over episodes, not its mean."""
+
+    value: Any
 
 
 class Step(NamedTuple):
@@ -82,7 +89,15 @@ class Env(Settings):
 
     @property
     def competitive(self) -> bool:
-        """Whether one player's reward is the other's loss. If not, all share every reward."""
+        """Whether one player's reward is the other's loss. If not, they share a policy."""
+        return False
+
+    @property
+    def own_rewards(self) -> bool:
+        """Whether players who share a policy each earn their own reward, and not a common one.
+
+        They must then move in a fixed rotation, and a step's reward goes to whoever moves next.
+        """
         return False
 
     def player(self, state: Any) -> jax.Array:
@@ -105,6 +120,29 @@ class Env(Settings):
         """Raise a `UsageError` if the task has no best policy at this discount."""
 
     @property
+    def reset_is_costly(self) -> bool:
+        """Whether a batch should reset only the copies that have ended, and not all in case."""
+        return False
+
+    def for_evaluation(self) -> "Env":
+        """Where policies are scored and shown, if that is not where they train."""
+        return self
+
+    def measures(self, state: Any) -> dict[str, Any]:
+        """Scalars that evaluation reports, from an episode's last state. See also `Median`."""
+        return {}
+
+    @property
+    def usual_episodes(self) -> int:
+        """How many an evaluation of a stored policy plays, unless told otherwise."""
+        return 256
+
+    @property
+    def baselines(self) -> dict[str, Baseline]:
+        """Hand-written policies, by name."""
+        return {}
+
+    @property
     def frames_per_second(self) -> float:
         """The pace of an animation."""
         return 30
@@ -116,6 +154,10 @@ class Env(Settings):
     def render_values(self, state: Any, action_values: ActionValues) -> np.ndarray:
         """The same picture with an agent's opinion drawn in, where there is a way to show it."""
         return self.render(state)
+
+    def render_between(self, before: Any, after: Any) -> list[np.ndarray]:
+        """Pictures to show between two states, where a step is too long for a smooth animation."""
+        return []
 
     @property
     def unwrapped(self) -> "Env":

@@ -19,6 +19,8 @@ ENVIRONMENTS = {
     "cartpole_continuous": "jaxrl_envs.cartpole:ContinuousCartPole",
     "pendulum": "jaxrl_envs.pendulum:Pendulum",
     "gridworld": "jaxrl_envs.gridworld:GridWorld",
+    "deeptraffic": "jaxrl_envs.deeptraffic:DeepTraffic",
+    "lane": "jaxrl_envs.lane:Lane",
     "tic_tac_toe": "jaxrl_envs.games:TicTacToe",
     "connect_four": "jaxrl_envs.games:ConnectFour",
 }

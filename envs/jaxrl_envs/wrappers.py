@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 from jaxrl_envs.board import Board
-from jaxrl_envs.env import ActionValues, Env, Step
+from jaxrl_envs.env import ActionValues, Baseline, Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import fixed
 from jaxrl_envs.spaces import Box, Discrete, Space
@@ -58,6 +58,10 @@ class Wrapper(Env):
     def competitive(self) -> bool:
         return self.env.competitive
 
+    @property
+    def own_rewards(self) -> bool:
+        return self.env.own_rewards
+
     def player(self, state: Any) -> jax.Array:
         return self.env.player(self.inner(state))
 
@@ -78,6 +82,27 @@ class Wrapper(Env):
         self.env.check_discount(gamma)
 
     @property
+    def reset_is_costly(self) -> bool:
+        return self.env.reset_is_costly
+
+    def for_evaluation(self) -> Env:
+        return self.replace(env=self.env.for_evaluation())
+
+    def measures(self, state: Any) -> dict[str, Any]:
+        return self.env.measures(self.inner(state))
+
+    @property
+    def usual_episodes(self) -> int:
+        return self.env.usual_episodes
+
+    @property
+    def baselines(self) -> dict[str, Baseline]:
+        def wrapped(baseline: Baseline) -> Baseline:
+            return lambda state: baseline(self.inner(state))
+
+        return {name: wrapped(baseline) for name, baseline in self.env.baselines.items()}
+
+    @property
     def frames_per_second(self) -> float:
         return self.env.frames_per_second
 
@@ -88,6 +113,9 @@ class Wrapper(Env):
         if self.observation_space != self.env.observation_space:
             return self.render(state)  # the agent cannot judge the inner observations
         return self.env.render_values(self.inner(state), action_values)
+
+    def render_between(self, before: Any, after: Any) -> list[np.ndarray]:
+        return self.env.render_between(self.inner(before), self.inner(after))
 
     @property
     def unwrapped(self) -> Env:

@@ -5,4 +5,7 @@ ALGORITHMS = {
     "dqn": "jaxrl.agents.dqn:DQN",
     "ddpg": "jaxrl.agents.ddpg:DDPG",
     "alphazero": "jaxrl.agents.alphazero:AlphaZero",
+    "supervised": "jaxrl.agents.supervised:Supervised",
+    "vae": "jaxrl.agents.vae:VAE",
 }
+PRETRAINING = ("supervised", "vae")

@@ -20,6 +20,7 @@ _STEPS_BETWEEN_CHECKS = 8  # each check of whether to go on makes an accelerator
 class Episodes(NamedTuple):
     returns: Any  # [episodes]
     lengths: Any  # [episodes]
+    measures: dict[str, Any]  # [episodes] of each of the environment's own
 
 
 class _Games(NamedTuple):
@@ -34,13 +35,13 @@ def play_alone(key: jax.Array, env: Env, player: Player, episodes: int) -> Episo
     def turn(games: _Games, key: jax.Array) -> tuple[_Games, None]:
         action_key, step_key = jax.random.split(key)
         step = step_each(step_key, env, games.states, player(action_key, games.states))
-        return _after(games, games.running, step, step.score), None
+        return _after(env, games, games.running, step, step.score), None
 
     def turns(key: jax.Array, games: _Games) -> _Games:
         return jax.lax.scan(turn, games, jax.random.split(key, _STEPS_BETWEEN_CHECKS))[0]
 
     reset_key, key = jax.random.split(key)
-    return _finish(key, jax.vmap(env.reset)(jax.random.split(reset_key, episodes)), turns)
+    return _finish(key, env, jax.vmap(env.reset)(jax.random.split(reset_key, episodes)), turns)
 
 
 def play_match(
@@ -58,10 +59,10 @@ def play_match(
         ):
             due = games.running & ((jax.vmap(env.player)(games.states) == sides) == (sign > 0))
             step = step_each(step_key, env, games.states, mover(action_key, games.states))
-            games = _after(games, due, step, sign * step.reward)
+            games = _after(env, games, due, step, sign * step.reward)
         return games
 
-    return _finish(key, jax.tree.map(lambda x: x.repeat(2, axis=0)[:games], openings), turns)
+    return _finish(key, env, jax.tree.map(lambda x: x.repeat(2, axis=0)[:games], openings), turns)
 
 
 def random_openings(key: jax.Array, env: Env, size: int, moves: int) -> Any:
@@ -76,9 +77,13 @@ def random_openings(key: jax.Array, env: Env, size: int, moves: int) -> Any:
     return jax.lax.scan(move, states, jax.random.split(key, (moves, 2)))[0]
 
 
-def _finish(key: jax.Array, states: Any, turns: Callable[[jax.Array, _Games], _Games]) -> Episodes:
+def _finish(
+    key: jax.Array, env: Env, states: Any, turns: Callable[[jax.Array, _Games], _Games]
+) -> Episodes:
     size = len(jax.tree.leaves(states)[0])
-    nothing = Episodes(jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32))
+    nothing = Episodes(
+        jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32), jax.vmap(env.measures)(states)
+    )
     games, _ = jax.lax.while_loop(
         lambda carry: carry[0].running.any(),
         lambda carry: (turns(jax.random.fold_in(key, carry[1]), carry[0]), carry[1] + 1),
@@ -87,11 +92,12 @@ def _finish(key: jax.Array, states: Any, turns: Callable[[jax.Array, _Games], _G
     return games.so_far
 
 
-def _after(games: _Games, moved: jax.Array, step: Any, earned: jax.Array) -> _Games:
+def _after(env: Env, games: _Games, moved: jax.Array, step: Any, earned: jax.Array) -> _Games:
     """A finished game stays at the state before its last move, where a player can still act."""
-    returns, lengths = games.so_far
+    returns, lengths, measures = games.so_far
+    measures = jax.vmap(select)(moved, jax.vmap(env.measures)(step.state), measures)
     return _Games(
         jax.vmap(select)(moved & ~step.done, step.state, games.states),
         games.running & ~(moved & step.done),
-        Episodes(returns + jnp.where(moved, earned, 0), lengths + moved),
+        Episodes(returns + jnp.where(moved, earned, 0), lengths + moved, measures),
     )

@@ -12,7 +12,7 @@ import pydantic
 from jaxrl.agents.agent import Clock, Metrics
 from jaxrl.agents.schedules import GradientAgent
 from jaxrl.networks.custom import checked_parameters
-from jaxrl.networks.inputs import Normaliser, can_normalise, features
+from jaxrl.networks.inputs import CLIP, Normaliser, can_normalise, features
 from jaxrl.networks.mlp import Size, Widths
 from jaxrl.networks.torso import Torso, is_image, suited_layers
 from jaxrl.replay import FrameReplay, Replay, Sample
@@ -48,9 +48,11 @@ class OffPolicyAgent(GradientAgent):
     hidden: Widths = fixed((64, 64), "Widths of the MLP's hidden layers.")
     layer_norm: bool = fixed(True, "LayerNorm before each of the MLP's ReLUs.")
     normalize_observations: bool = fixed(True, "By their running mean and variance.")
+    observation_clip: float = fixed(CLIP, "The limit of a normalised observation; 0 is none.", ge=0)
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
 
     history: History = pydantic.Field(default=History(), exclude=True)
+    turns: int = pydantic.Field(default=1, exclude=True)  # steps from a player's move to its next
 
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
 
@@ -99,7 +101,13 @@ class OffPolicyAgent(GradientAgent):
         # One gather for the whole iteration keeps replay out of the inner loop.
         size = self.updates * self.batch_size
         samples = self.ring.sample(
-            replay, sample_key, clock.iteration, size=size, n_step=self.n_step, gamma=self.gamma
+            replay,
+            sample_key,
+            clock.iteration,
+            size=size,
+            n_step=self.n_step,
+            gamma=self.gamma,
+            turns=self.turns,
         )
         batches = jax.tree.map(lambda x: x.reshape(self.updates, -1, *x.shape[1:]), samples)
         learner, metrics = self.learn(learn_key, state.learner, normaliser, batches, clock)
@@ -143,7 +151,7 @@ class OffPolicyAgent(GradientAgent):
     def encode(
         self, torso: Any, normaliser: Normaliser | None, observations: jax.Array
     ) -> jax.Array:
-        inputs = features(self.observation_space, observations, normaliser)
+        inputs = features(self.observation_space, observations, normaliser, self.observation_clip)
         return jnp.asarray(self.torso.apply({"params": torso}, inputs))
 
     def users_network(self, outputs: int, key: jax.Array, example: jax.Array) -> Any:
@@ -152,8 +160,16 @@ class OffPolicyAgent(GradientAgent):
         return checked_parameters(self.network(outputs), outputs, key, example)
 
     def for_env(self, env: Env) -> Self:
-        bound = super().for_env(env)
+        bound = super().for_env(env).replace(turns=env.num_players if env.own_rewards else 1)
         return bound.replace(history=history(env)) if is_image(env.observation_space) else bound
+
+    def check(self, env: Env) -> None:
+        super().check(env)
+        if self.ring.rollouts * self.rollout_steps < self.turns:
+            raise UsageError(
+                f"Replay must hold a turn of each of {self.turns} players in every environment. "
+                "Raise replay_capacity or rollout_steps."
+            )
 
     def shard(self, shards: int) -> Self:
         return super().shard(shards).replace(replay_capacity=-(-self.replay_capacity // shards))

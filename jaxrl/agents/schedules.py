@@ -1,5 +1,6 @@
 """The settings for how fast an agent learns, and how that changes over a run."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -39,7 +40,10 @@ class ScheduledAgent(Agent):
 class GradientAgent(ScheduledAgent):
     """An agent that trains a network."""
 
-    optimizer: Literal["adam", "rmsprop", "sgd"] = fixed("adam", "The optimiser.")
+    optimizer: Literal["adam", "muon", "rmsprop", "sgd"] = fixed(
+        "adam",
+        "The optimiser. muon orthogonalises the steps of large matrices, and is Adam elsewhere.",
+    )
     momentum: float = number(0.9, "Adam's first-moment decay, and SGD's momentum.", ge=0, lt=1)
     second_moment_decay: float = number(0.999, "For Adam and RMSProp.", ge=0, lt=1)
     optimizer_epsilon: float = number(1e-8, "Added to Adam's and RMSProp's denominator.", gt=0)
@@ -49,8 +53,10 @@ class GradientAgent(ScheduledAgent):
     def make_optimizer(self, learning_rate: float | jax.Array) -> optax.GradientTransformation:
         """The state does not depend on `learning_rate`, so each step can bring its own."""
         decay, epsilon = self.second_moment_decay, self.optimizer_epsilon
+        adam = optax.scale_by_adam(self.momentum, decay, epsilon)
         direction = {
-            "adam": optax.scale_by_adam(self.momentum, decay, epsilon),
+            "adam": adam,
+            "muon": optax.partition({"adam": adam, "muon": _muon(self.momentum)}, _muon_labels),
             "rmsprop": optax.scale_by_rms(decay, epsilon),
             "sgd": optax.trace(self.momentum),
         }[self.optimizer]
@@ -77,6 +83,26 @@ class GradientAgent(ScheduledAgent):
             optimizer_state,
             optax.tree.norm(gradient),
         )
+
+
+def _muon_labels(bundle: list[jax.Array]) -> list[str]:
+    return [
+        "muon" if x.ndim > 1 and min(len(x), x.size // len(x)) >= 16 else "adam" for x in bundle
+    ]
+
+
+def _muon(momentum: float) -> optax.GradientTransformation:
+    """Muon (Jordan et al. 2024), with steps as large as Adam's (Liu et al. 2025)."""
+
+    def axes(kernel: jax.Array) -> Any:
+        return optax.contrib.MuonDimensionNumbers(tuple(range(1, kernel.ndim)), 0)
+
+    return optax.chain(
+        optax.contrib.scale_by_muon(
+            beta=momentum, weight_dimension_numbers=functools.partial(jax.tree.map, axes)
+        ),
+        optax.stateless_with_tree_map(lambda x, _: 0.2 * max(len(x), x.size / len(x)) ** 0.5 * x),
+    )
 
 
 def _bundle(tree: Any) -> tuple[list[jax.Array], Callable[[Any], Any]]:

@@ -163,6 +163,8 @@ class SearchAgent(GumbelSettings, PUCTSettings, Agent):
             )
         if env.competitive and env.num_players != 2:
             raise UsageError(f"A game must have two players, but {name} has {env.num_players}.")
+        if env.own_rewards and env.num_players > 1:
+            raise UsageError(f"The players of {name} have separate rewards, which a search lacks.")
         if self.network == "resnet" and len(env.observation_space.shape) != 3:
             raise UsageError("network = resnet needs observations of rows × columns × planes.")
         env.check_determinism()

@@ -40,7 +40,7 @@ def configure(
         given["network"] = code.add(given["network"])
 
     names = {"algorithm": code.add(algorithm), "environment": code.add(environment)}
-    from_file = toml.nested(toml.read(file) if file is not None else {})
+    from_file = toml.read_settings(file) if file is not None else {}
     for key in NAMES:
         for source, layer in ((file, from_file), ("A setting", given)):
             if str(layer.get(key, names[key])).lower() != names[key].lower():
@@ -49,5 +49,7 @@ def configure(
                 )
     if given.get("seeds", from_file.get("seeds")) != from_file.get("seeds") or "shards" in given:
         from_file.pop("members_per_device", None)  # it was chosen for another population
-    tuned = presets.get(names["algorithm"], names["environment"], preset)
+    tuned = presets.get(
+        names["algorithm"], names["environment"], preset, toml.merged(from_file, given)
+    )
     return Config(toml.merged(tuned, from_file, given, names), code)

@@ -8,17 +8,21 @@ import jax
 import pydantic
 
 from jaxrl.agents import opponents
-from jaxrl.agents.episodes import Episodes, play_match
+from jaxrl.agents.episodes import Episodes, play_alone, play_match
 from jaxrl.api.inspection import Source, open_run
-from jaxrl.api.subject import SubjectSettings
+from jaxrl.api.subject import SeedSettings, SubjectSettings
 from jaxrl.engine import devices
 from jaxrl.engine.member import Member, Stream
-from jaxrl.runs import positions
+from jaxrl.runs import positions, toml
+from jaxrl.runs.folder import Folder
 from jaxrl.runs.run import Run
 from jaxrl.runs.scores import reported_scores
 from jaxrl.runs.settings import MAX_EPISODES
+from jaxrl.search import random_action
 from jaxrl.search.planning import MAX_SIMULATIONS
-from jaxrl_envs import UsageError, count, fixed
+from jaxrl_envs import Discrete, Env, UsageError, fixed, make
+from jaxrl_envs.conformance import check_shapes
+from jaxrl_envs.errors import unknown
 
 _NODES_AT_ONCE = 2**18  # of all the trees in a batch of positions
 _MATCH_KEYS = {
@@ -30,8 +34,19 @@ _MATCH_KEYS = {
 }
 
 
-class EvalSettings(SubjectSettings):
-    episodes: int = count(256, "Greedy episodes, or games.", le=MAX_EPISODES)
+class EpisodeSettings(SeedSettings):
+    episodes: int | None = fixed(
+        None,
+        "Episodes or games; by default 256, or as the environment's protocol says.",
+        ge=1,
+        le=MAX_EPISODES,
+    )
+
+    def episodes_in(self, env: Env) -> int:
+        return self.episodes or env.usual_episodes
+
+
+class EvalSettings(SubjectSettings, EpisodeSettings):
     opponent: str = fixed("", "random, mcts:SIMULATIONS or a run folder; by default training's.")
     opening_moves: int | None = fixed(None, "Random moves that start each game.", ge=0, le=10_000)
     opponent_member: int | None = fixed(None, "Of the opponent's run.", ge=0)
@@ -65,9 +80,68 @@ def evaluate(
 
     A searching agent also takes `simulations` and `search`. In a game, it plays `opponent` after
     `opening_moves` random moves, or chooses its moves in the file `positions`.
+
+    `path` may be a DeepTraffic submission (.js), whose settings can be given under its own names.
+    With `baseline`, a hand-written policy plays instead, and `path` may name an environment.
     """
+    devices.set_up()
+    env_params = toml.nested({"env": env_params or {}}).get("env", {})
+    is_folder = isinstance(path, Run) or Path(path).expanduser().is_dir()
+    if not is_folder and (member, snapshot) != (None, None):
+        Folder(str(path)).require_run()
+    if "baseline" in settings:
+        if is_folder:
+            run, member = open_run(path, trust=trust).choose(member)
+            env = run.population.config(member).changed({"env": env_params}).env
+        else:
+            env = make(str(path), **env_params)
+        scores = _of_baseline(
+            env.for_evaluation(), str(settings.pop("baseline")).lower(), EpisodeSettings(**settings)
+        )
+    elif not is_folder and Path(str(path)).suffix.lower() == ".js":
+        scores = _of_submission(Path(str(path)).expanduser(), env_params, settings)
+    else:
+        run, member = open_run(path, trust=trust).choose(member)
+        scores = _of_policy(run, member, snapshot, env_params, settings)
+    return scores | {"device": devices.hardware()["device"]}
+
+
+def _of_baseline(env: Env, name: str, chosen: EpisodeSettings) -> dict[str, Any]:
+    if env.competitive:
+        raise UsageError("In a game, the baselines are opponents: give a run and opponent=random.")
+    if name not in (known := ["random", *env.baselines]):
+        raise unknown("baseline", name, known)
+    check_shapes(env)
+    played = _by_hand(env, chosen.key, name, chosen.episodes_in(env))
+    return {"baseline": name} | reported_scores(env, jax.device_get(played))
+
+
+def _of_submission(
+    file: Path, env_params: Mapping[str, Any], settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    from jaxrl.submissions import driving, reading
+
+    own = {name: value for name, value in settings.items() if name not in EpisodeSettings.names()}
+    chosen = EpisodeSettings(**{name: settings[name] for name in settings.keys() - own.keys()})
+    submission, is_plain = reading.read(file, own, env_params)
+    env = submission.env
+    played = driving.drive(submission, chosen.key, chosen.episodes_in(env))
+    about = {name: getattr(env, name) for name in ("cars", *reading.VIEW.values())}
+    if not is_plain:
+        about["warning"] = (
+            "The file's learn function does more than ask the network. That is not run."
+        )
+    return about | submission.brain.values() | reported_scores(env, jax.device_get(played))
+
+
+def _of_policy(
+    run: Run,
+    member: int,
+    snapshot: int | None,
+    env_params: Mapping[str, Any],
+    settings: Mapping[str, Any],
+) -> dict[str, Any]:
     chosen = EvalSettings(**settings)
-    run, member = open_run(path, trust=trust).choose(member)
     subject, policy = chosen.subject(run, member, snapshot, env_params)
     if (idle := sorted(_MATCH_KEYS & settings.keys())) and not subject.env.competitive:
         raise UsageError(f"{idle[0]} needs a game between opponents.")
@@ -78,12 +152,12 @@ def evaluate(
     elif subject.env.competitive:
         scores = _in_match(subject, policy.parameters, chosen, run)
     else:
-        played = _alone(subject, policy.parameters, chosen.episodes)
+        played = _alone(subject, policy.parameters, chosen.episodes_in(subject.env))
         scores = reported_scores(subject.env, jax.device_get(played))
     about = {"member": member, "env_steps": policy.env_steps}
     if "eval_simulations" in subject.agent.names():
         about["simulations"] = subject.agent.values()["eval_simulations"]
-    return about | scores | {"device": devices.hardware()["device"]}
+    return about | scores
 
 
 def _on_positions(subject: Member, parameters: Any, file: Path) -> dict[str, Any]:
@@ -111,7 +185,9 @@ def _in_match(subject: Member, parameters: Any, chosen: EvalSettings, run: Run) 
             simulations=chosen.simulations if simulations is None else simulations
         )
         rival = theirs.in_env(policy, subject.env), policy.parameters
-    played = _match(subject, parameters, rival, "" if rival else name, chosen.episodes, opening)
+    played = _match(
+        subject, parameters, rival, "" if rival else name, chosen.episodes_in(subject.env), opening
+    )
     scores = reported_scores(subject.env, jax.device_get(played))
     return {"opponent": name, "opening_moves": opening} | scores
 
@@ -119,6 +195,18 @@ def _in_match(subject: Member, parameters: Any, chosen: EvalSettings, run: Run) 
 @jax.jit(static_argnums=2)
 def _alone(member: Member, parameters: Any, episodes: int) -> Episodes:
     return member.agent.play_episodes(member.key(Stream.TESTING), parameters, member.env, episodes)
+
+
+@jax.jit(static_argnums=(2, 3))
+def _by_hand(env: Env, key: jax.Array, baseline: str, episodes: int) -> Episodes:
+    def player(key: jax.Array, states: Any) -> jax.Array:
+        if baseline != "random":
+            return jax.vmap(env.baselines[baseline])(states)
+        if isinstance(env.action_space, Discrete):
+            return random_action(key, env, states)
+        return env.action_space.sample(key, (episodes,))
+
+    return play_alone(key, env, player, episodes)
 
 
 @jax.jit

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxrl.api.inspection import Source, load
+from jaxrl.api.inspection import Source, open_run
 from jaxrl.runs import files
 from jaxrl_envs import UsageError
 from jaxrl_envs.errors import require_extra, unknown
 
-FORMATS = ("stablehlo", "onnx")
+FORMATS = {"stablehlo": "stablehlo", "onnx": "onnx", "netjs": "js"}  # and the usual suffix of each
 
 
 def export(
@@ -23,17 +23,22 @@ def export(
     snapshot: int | None = None,
     trust: Iterable[Any] = (),
 ) -> Path:
-    """Write a member's greedy policy, normalisation included, as `stablehlo` or `onnx`."""
+    """Write a member's greedy policy, normalisation included, as one of `FORMATS`."""
     file, format = Path(out), format.lower()
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     if format == "onnx":
         require_extra("onnx", "onnx")
     if file.is_dir() or file.suffix.lower() in (".toml", ".json", ".jsonl", ".csv", ".npz"):
-        raise UsageError(f"{file} cannot be the exported file. Name one like policy.{format}.")
-    policy = load(path, member, snapshot=snapshot, trust=trust)
+        raise UsageError(
+            f"{file} cannot be the exported file. Name one like policy.{FORMATS[format]}."
+        )
+    run, member = open_run(path, trust=trust).choose(member)
+    policy = run.policy(member, snapshot)
     policy.require_finite()
-    content = importlib.import_module(f"jaxrl.exports.{format}").serialise(policy)
+    # A submission also says how far its cars see. The other formats need no environment.
+    context = [run.population.config(member).env] if format == "netjs" else []
+    content = importlib.import_module(f"jaxrl.exports.{format}").serialise(policy, *context)
     with files.replacing(file) as output:
         output.write(content)
     return file

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
+import jaxrl_envs
 from jaxrl.engine import devices
-from jaxrl.engine.member import Member
+from jaxrl.engine.member import Member, Stream
 from jaxrl.runs import toml
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.run import Run
@@ -17,10 +19,17 @@ from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import Settings
 
 
-class SubjectSettings(Settings):
+class SeedSettings(Settings):
     seed: int = count(
         0, "Chooses the episodes. None of them is one that training saw.", ge=0, le=MAX_SEED
     )
+
+    @property
+    def key(self) -> jax.Array:
+        return jax.random.fold_in(jaxrl_envs.key(self.seed), Stream.TESTING.value)
+
+
+class SubjectSettings(SeedSettings):
     simulations: int | None = fixed(
         None, "For a searching agent; 0 is the bare network.", ge=0, le=MAX_SIMULATIONS
     )
@@ -32,7 +41,7 @@ class SubjectSettings(Settings):
         devices.set_up()
         policy = run.policy(member, snapshot)
         env = run.population.config(member).changed(toml.nested({"env": env_params or {}})).env
-        return self.in_env(policy, env), policy
+        return self.in_env(policy, env.for_evaluation()), policy
 
     def in_env(self, policy: Policy, env: Env) -> Member:
         policy.require_finite()

@@ -46,7 +46,7 @@ def sweep(
     if environment is None:
         if not isinstance(source, str | Path):
             raise UsageError("sweep takes a file, or an algorithm and an environment.")
-        written = toml.nested(toml.read(source))
+        written = toml.read_settings(source)
         for key in (key for key in NAMES if key not in written):
             raise UsageError(f'{source} must name its {key}, as in {key} = "NAME".')
         for key in (*NAMES, "network"):

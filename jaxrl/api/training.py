@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxrl.agents import PRETRAINING
 from jaxrl.api.configuring import Algorithm, Environment, configure
 from jaxrl.engine import devices
 from jaxrl.runs import toml
@@ -20,6 +21,7 @@ from jaxrl.runs.scratch import in_scratch
 from jaxrl.runs.wave import Wave
 from jaxrl.sweeps import sweeping
 from jaxrl_envs import UsageError
+from jaxrl_envs.errors import unknown
 
 # What may change when a run continues: none of it touches what is learned.
 _ADJUSTABLE = (
@@ -78,6 +80,13 @@ def train(
     return in_scratch(train_in) if out is None else train_in(Folder(out))
 
 
+def pretrain(kind: str, environment: Environment = "lane", /, **settings: Any) -> Run:
+    """Train a `supervised` or `vae` encoder of camera frames. The other arguments are `train`'s."""
+    if kind.lower() not in PRETRAINING:
+        raise unknown("kind of pretraining", kind, PRETRAINING)
+    return train(kind, environment, **settings)
+
+
 def resume(
     path: Path | str,
     /,
@@ -107,7 +116,7 @@ def resume(
         _check_continuation(population, folder, saved)
         tasks = plan(population, folder, saved)
         if settings:
-            launch.write(folder.config, config.as_toml())
+            launch.write(folder.config, config.as_toml(folder))
         if tasks:
             _mention_spent_schedule(config, display)
         else:

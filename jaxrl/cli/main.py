@@ -31,6 +31,8 @@ Assignments = Annotated[
     typer.Argument(metavar="[KEY=VALUE]...", help="Values as in TOML; env.KEY is a parameter."),
 ]
 Preset = Annotated[str, typer.Option(metavar="NAME", help="The tuned settings to start from.")]
+ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, as TOML.")]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="The first seed.")]
 Member = Annotated[int | None, typer.Option(metavar="N", help="By default 0, or a sweep's winner.")]
 Snapshot = Annotated[int | None, typer.Option(metavar="STEPS", help="An earlier, kept policy.")]
 Trust = Annotated[
@@ -83,8 +85,8 @@ def train(
     environment: Environment,
     settings: Assignments = None,
     preset: Preset = "default",
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, as TOML.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="The first seed.")] = None,
+    config: ConfigFile = None,
+    seed: Seed = None,
     seeds: Annotated[int | None, typer.Option(metavar="K", help="Members to train.")] = None,
     out: Out = None,
     trust: Trust = None,
@@ -111,6 +113,26 @@ def train(
             trust=trust or (),
             **given,
         )
+    printing.results(run, as_json)
+
+
+@app.command()
+def pretrain(
+    kind: Annotated[str, typer.Argument(metavar="supervised|vae")],
+    environment: Annotated[str, typer.Argument(metavar="lane")],
+    settings: Assignments = None,
+    preset: Preset = "default",
+    config: ConfigFile = None,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train an encoder of camera frames, for train's encoder=DIR."""
+    from jaxrl.cli import printing
+
+    given = _parse(settings, jaxrl.train) | ({} if seed is None else {"seed": seed})
+    with _folder(out, f"{kind}-{environment}") as folder:
+        run = jaxrl.pretrain(kind, environment, out=folder, preset=preset, config=config, **given)
     printing.results(run, as_json)
 
 
@@ -180,7 +202,9 @@ def report(
 
 @app.command("eval")
 def eval_command(
-    directory: Directory,
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A run folder, or a DeepTraffic submission (.js).")
+    ],
     settings: Assignments = None,
     member: Member = None,
     snapshot: Snapshot = None,
@@ -191,6 +215,8 @@ def eval_command(
 
     In a game also: simulations, search, opponent (random, mcts:N or a run), opening_moves, and
     positions (a file of solved positions).
+
+    With baseline=NAME it scores a hand-written policy, and DIR may be an environment's name.
     """
     from jaxrl.cli import printing
 
@@ -246,14 +272,18 @@ def play(
 @app.command()
 def export(
     directory: Directory,
-    format: Annotated[str, typer.Option("--format", metavar="FORMAT", help="stablehlo or onnx.")],
+    format: Annotated[
+        str, typer.Option("--format", metavar="FORMAT", help="stablehlo, onnx or netjs.")
+    ],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default in DIR.")] = None,
     member: Member = None,
     snapshot: Snapshot = None,
     trust: Trust = None,
 ) -> None:
     """Write a policy as a file that runs without jaxrl."""
-    out = out or directory / f"policy.{format.lower()}"
+    from jaxrl.api.exporting import FORMATS
+
+    out = out or directory / f"policy.{FORMATS.get(format.lower())}"
     print(jaxrl.export(directory, out, format, member, snapshot=snapshot, trust=trust or ()))
 
 

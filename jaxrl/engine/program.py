@@ -131,7 +131,7 @@ class Program:
     def _evaluate(self, member: Member, policy: Any, iteration: jax.Array) -> Any:
         key = member.key(Stream.MONITORING, self._shard(), iteration)
         episodes = -(-self._eval_episodes // self.layout.shards)
-        return member.agent.play_episodes(key, policy, member.env, episodes)
+        return member.agent.play_episodes(key, policy, member.env.for_evaluation(), episodes)
 
     def _shard(self) -> jax.Array:
         index = jnp.int32(0)

@@ -10,10 +10,11 @@ from jaxrl.runs.policy import Policy
 
 def as_function(policy: Policy) -> tuple[Callable[[jax.Array], jax.Array], Any]:
     """From observations to greedy actions, with the weights inside; and its input's type."""
-    space, (batch,) = policy.agent.observation_space, jax.export.symbolic_shape("batch")
+    space, (batch,) = policy.input_space, jax.export.symbolic_shape("batch")
 
     def act(observations: jax.Array) -> jax.Array:
-        return policy.agent.act(jax.tree.map(jax.numpy.asarray, policy.parameters), observations)
+        parameters, encoder = jax.tree.map(jax.numpy.asarray, (policy.parameters, policy.encoder))
+        return policy.agent.act(parameters, encoder(observations) if encoder else observations)
 
     return act, jax.ShapeDtypeStruct((batch, *space.shape), space.dtype)
 

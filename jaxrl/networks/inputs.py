@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxrl_envs import Discrete, Space
 
-_CLIP = 10.0  # standard deviations; a feature that has barely varied must not explode
+CLIP = 10.0  # standard deviations; a feature that has barely varied must not explode
+EPSILON = 1e-8
 
 
 class Normaliser(NamedTuple):
@@ -35,9 +36,9 @@ class Normaliser(NamedTuple):
             self.batches + 1,
         )
 
-    def apply(self, observations: jax.Array) -> jax.Array:
-        scaled = (observations - self.mean) * jax.lax.rsqrt(self.variance + 1e-8)
-        return jnp.clip(scaled, -_CLIP, _CLIP)
+    def apply(self, observations: jax.Array, clip: float = CLIP) -> jax.Array:
+        scaled = (observations - self.mean) * jax.lax.rsqrt(self.variance + EPSILON)
+        return jnp.clip(scaled, -clip, clip) if clip else scaled
 
 
 def can_normalise(space: Space) -> bool:
@@ -45,11 +46,13 @@ def can_normalise(space: Space) -> bool:
     return not isinstance(space, Discrete) and space.dtype != "uint8"
 
 
-def features(space: Space, observations: jax.Array, normaliser: Normaliser | None) -> jax.Array:
+def features(
+    space: Space, observations: jax.Array, normaliser: Normaliser | None, clip: float = CLIP
+) -> jax.Array:
     """Floats: one-hot for a discrete space, 0 to 1 for bytes, and otherwise normalised if asked."""
     if isinstance(space, Discrete):
         return jax.nn.one_hot(observations, space.n, dtype=jnp.float32)
     values = observations.astype(jnp.float32)
     if space.dtype == "uint8":
         return values / np.maximum(np.float32(space.high), 1)
-    return values if normaliser is None else normaliser.apply(values)
+    return values if normaliser is None else normaliser.apply(values, clip)

@@ -2,6 +2,7 @@
 
 import importlib.resources
 import tomllib
+from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.agents import ALGORITHMS
@@ -16,12 +17,22 @@ def tables(algorithm: str) -> dict[str, dict[str, Any]]:
     return tomllib.loads(file.read_text("utf-8"))
 
 
-def get(algorithm: str, environment: str, name: str) -> dict[str, Any]:
-    """`none` is the agent's own defaults, and so is `default` where nothing was tuned."""
-    found = tables(algorithm)
+def get(algorithm: str, environment: str, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`none` is the agent's own defaults, and so is `default` where nothing was tuned.
+
+    A preset with `default_unless = {KEY = VALUE}` stands in for `default` once the caller has
+    `given` KEY any other value, since that makes it another task.
+    """
+    found, name = tables(algorithm), name.lower()
     own = found.get(environment.lower(), {})
     general = {name: own.get("default", {}) | each for name, each in found.get("any", {}).items()}
     presets: dict[str, Any] = {"default": {}, "none": {}} | general | own
-    if name.lower() not in presets:
+    if name not in presets:
         raise unknown("preset", name, presets)
-    return dict(presets[name.lower()])
+    for other, preset in own.items():
+        for key, usual in preset.pop("default_unless", {}).items():
+            table, _, setting = key.rpartition(".")
+            value = (given.get(table, {}) if table else given).get(setting, usual)
+            if name == "default" and str(value).lower() != str(usual):
+                name = other
+    return dict(presets[name])

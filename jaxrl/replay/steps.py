@@ -77,28 +77,39 @@ class Replay:
         size: int,
         n_step: int,
         gamma: float | jax.Array,
+        turns: int = 1,
     ) -> Sample:
         """Uniform samples, after this iteration's `add`.
 
-        A window stops early where its episode ends or the stored steps do.
+        A window stops early where its episode ends or the stored steps do. Where players with
+        rewards of their own take `turns`, a step is a whole round, from one player's side.
         """
         stored = (jnp.minimum(iteration, self.rollouts - 1) + 1) * self.rollout_size
-        age = jax.random.randint(key, (size,), 0, stored, jnp.int32)
-        offsets = jnp.arange(n_step, dtype=jnp.int32)[:, None]
+        unanswered = jnp.minimum((turns - 1) * self.num_envs, stored - 1) if turns > 1 else 0
+        age = jax.random.randint(key, (size,), unanswered, stored, jnp.int32)
+        offsets = jnp.arange(n_step * turns, dtype=jnp.int32)[:, None]
         ages = age - offsets * self.num_envs
         window = self._slot(jnp.maximum(ages, 0), iteration)
         stops = (take(ring.ending, window) > 0) | (ages < self.num_envs)
-        last = jnp.where(stops, offsets, n_step - 1).min(axis=0)
+        last = jnp.where(stops, offsets, len(offsets) - 1).min(axis=0)
+        rounds, rewarded = (last + 1) // turns, window[turns - 1 :: turns]
+        if turns > 1:  # back to the player's own last turn, if it has had another
+            ends = (
+                take(ring.ending, self._slot(age - last * self.num_envs, iteration)) == TERMINATED
+            )
+            last = jnp.where(ends | (rounds == 0), last, rounds * turns - 1)
         last_age = age - last * self.num_envs
         powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
-        rewards = jnp.where(offsets <= last, powers[:-1, None] * take(ring.reward, window), 0)
+        rewards = jnp.where(
+            offsets[:n_step] < rounds, powers[:-1, None] * take(ring.reward, rewarded), 0
+        )
         terminated = take(ring.ending, self._slot(last_age, iteration)) == TERMINATED
         observation, next_observation = self._observations(ring, age, last_age, iteration)
         return Sample(
             observation,
             take(ring.action, self._slot(age, iteration)),
             rewards.sum(axis=0),
-            jnp.where(terminated, 0, powers[last + 1]),
+            jnp.where(terminated, 0, powers[rounds]),
             next_observation,
         )
 

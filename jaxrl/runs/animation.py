@@ -33,12 +33,16 @@ def write(path: Path, member: Member, policy: Policy, episodes: int, steps: int)
         else env.render
     )
 
-    frames, durations = [], []
+    frames, durations, before = [], [], None
     for index, (state, is_last) in enumerate(_states(member, policy, episodes, steps)):
         if is_last or index % stride == 0:
-            picture = Image.fromarray(np.asarray(draw(state)))
-            frames.append(picture.quantize(128, Image.Quantize.FASTOCTREE))
-            durations.append(_PAUSE_MILLISECONDS if is_last else milliseconds)
+            between = [] if before is None else env.render_between(before, state)
+            for pixels in (*between, draw(state)):
+                picture = Image.fromarray(np.asarray(pixels))
+                frames.append(picture.quantize(128, Image.Quantize.FASTOCTREE))
+                durations.append(milliseconds)
+            durations[-1] = _PAUSE_MILLISECONDS if is_last else milliseconds
+            before = None if is_last else state
     with files.replacing(path) as file:
         frames[0].save(
             file,

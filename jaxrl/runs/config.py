@@ -9,6 +9,7 @@ from jaxrl.agents import ALGORITHMS
 from jaxrl.agents.agent import Agent
 from jaxrl.runs import toml
 from jaxrl.runs.code import Code
+from jaxrl.runs.folder import Folder
 from jaxrl.runs.settings import RunSettings
 from jaxrl.runs.toml import Document
 from jaxrl_envs import ENVIRONMENTS, Env, UsageError, make
@@ -60,8 +61,11 @@ class Config:
     def agent(self) -> Agent:
         return self.unbound_agent.for_env(self.env)
 
-    def as_toml(self) -> str:
-        """Every setting, with its help."""
+    def as_toml(self, folder: Folder | None = None) -> str:
+        """Every setting, with its help. Written for a `folder`, it names that one's encoder."""
+        run = self.run.values()
+        if folder and run["encoder"]:
+            run["encoder"] = folder.encoder.name
         agent = self.unbound_agent.values()
         if callable(agent.get("network")):
             agent["network"] = self.document.get("network") or self.code.add(agent["network"])
@@ -71,7 +75,7 @@ class Config:
         return "\n".join(
             [
                 "\n".join(toml.line(key, self.document[key]) for key in NAMES) + "\n",
-                _commented(RunSettings, self.run.values()),
+                _commented(RunSettings, run),
                 _commented(type(self.unbound_agent), agent),
                 "[env]\n" + _commented(type(env), parameters),
             ]

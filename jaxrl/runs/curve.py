@@ -10,19 +10,23 @@ from matplotlib.ticker import EngFormatter
 from jaxrl.runs import files
 from jaxrl_envs.drawing import BLUE, ORANGE
 
-_LINES = (
-    ("train_return", "training, with exploration", ORANGE, ""),
-    ("eval_return", "greedy evaluation", BLUE, "o"),
-)
-_GAME_LINES = (("eval_elo", "rating above the fixed opponent", BLUE, "o"),)
+# The first of these that the run has logged is drawn.
+_LINES = {
+    "Elo": [("eval_elo", "rating above the fixed opponent", BLUE, "o")],
+    "loss": [("loss", "training frames", ORANGE, ""), ("eval_loss", "fresh frames", BLUE, "o")],
+    "return": [
+        ("train_return", "training, with exploration", ORANGE, ""),
+        ("eval_return", "greedy evaluation", BLUE, "o"),
+    ],
+}
 
 
 def draw(path: Path, metrics: Mapping[str, np.ndarray], title: str) -> None:
     figure = Figure(figsize=(7, 4), dpi=110)
     figure.subplots_adjust(left=0.11, right=0.97, bottom=0.13, top=0.9)
     axes = figure.add_subplot()
-    is_game = "eval_elo" in metrics
-    for column, label, colour, marker in _GAME_LINES if is_game else _LINES:
+    quantity = next(name for name, lines in _LINES.items() if lines[-1][0] in metrics)
+    for column, label, colour, marker in _LINES[quantity]:
         logged = np.isfinite(metrics[column])
         steps, values = metrics["env_steps"][logged], metrics[column][logged]
         order = np.argsort(steps, kind="stable")
@@ -34,7 +38,11 @@ def draw(path: Path, metrics: Mapping[str, np.ndarray], title: str) -> None:
     if (members := len(np.unique(metrics["member"]))) > 1:
         title += f": median and middle 90% of {members:,} members"
     axes.set_title(title, loc="left", y=1.02, fontsize=11, parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="Elo" if is_game else "return", xlim=(0, None))
+    axes.set(
+        xlabel="frames" if quantity == "loss" else "environment steps",
+        ylabel=quantity,
+        xlim=(0, None),
+    )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -26,6 +26,7 @@ class Folder:
         self.metrics = self.path / "metrics.csv"
         self.curve = self.path / "curve.png"
         self.tensorboard = self.path / "tensorboard"
+        self.encoder = self.path / "encoder.npz"
         self.sweep = self.path / "sweep.toml"
         self.trials = self.path / "trials.jsonl"
 

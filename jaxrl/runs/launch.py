@@ -11,7 +11,7 @@ import jax
 
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.layout import Layout
-from jaxrl.runs import checkpoints, files, metrics
+from jaxrl.runs import checkpoints, encoders, files
 from jaxrl.runs.config import Config
 from jaxrl.runs.display import Display
 from jaxrl.runs.folder import Folder
@@ -44,19 +44,22 @@ class Launch:
                 "able to extend the run, set checkpoints=keep."
             )
         config = config.changed({"members_per_device": tasks[0].layout.width, "checkpoints": kept})
-        with self.creating({"config.toml": config.as_toml()}):
+        with self.creating(config, {}):
             self.execute(Population(config), tasks)
-            self.draw_curve(Population(config))
+            self.write_products(Population(config))
 
     @contextlib.contextmanager
-    def creating(self, texts: Mapping[str, str]) -> Iterator[None]:
-        """Write a new folder's first files, in order. It is a run once it has config.toml."""
+    def creating(self, config: Config, texts: Mapping[str, str]) -> Iterator[None]:
+        """Write a new folder's first files. It is a run once it has config.toml, which is last."""
         with self.writing():
             with hosts.together():
                 if hosts.is_primary():
                     self.folder.require_unused()
+                    if config.run.encoder:
+                        encoders.write(self.folder.encoder, encoders.read(Path(config.run.encoder)))
                     for name, text in texts.items():
                         files.write_text(self.folder.path / name, text)
+                    files.write_text(self.folder.config, config.as_toml(self.folder))
             yield
 
     @contextlib.contextmanager
@@ -116,12 +119,11 @@ class Launch:
                     break
             write_summary()
 
-    def draw_curve(self, population: Population) -> None:
+    def write_products(self, population: Population) -> None:
         if hosts.is_primary() and not self.temporary:
-            from jaxrl.runs import curve
+            from jaxrl.runs import products
 
-            columns = metrics.as_columns(metrics.read_rows(self.folder.metrics))
-            curve.draw(self.folder.curve, columns, population.title)
+            products.write(self.folder, population)
 
     def finish(self, population: Population, tasks: list[Task]) -> None:
         """Do whatever a stopped run has left to do, which may be only its summary or curve."""
@@ -132,7 +134,7 @@ class Launch:
         if hosts.least(whole and not tasks):
             return
         self.execute(population, tasks)
-        self.draw_curve(population)
+        self.write_products(population)
 
 
 def with_shards_resolved(config: Config) -> Config:

@@ -11,9 +11,12 @@ from numpy.typing import ArrayLike
 
 import jaxrl_envs
 from jaxrl.agents.agent import Agent
+from jaxrl.networks.encoder import FrozenEncoder
 from jaxrl.runs import files, trees
-from jaxrl_envs import Discrete, UsageError
+from jaxrl_envs import Box, Discrete, Space, UsageError
 from jaxrl_envs.spaces import space_from_json
+
+_FRAMES_AT_ONCE = 256
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -23,6 +26,7 @@ class Policy:
     agent: Agent
     parameters: Any
     env_steps: int
+    encoder: FrozenEncoder | None = None  # that it was trained behind
 
     def act(self, observations: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
         """An action for each of a batch of observations, among those that `legal` marks."""
@@ -48,23 +52,59 @@ class Policy:
             raise UsageError(f"{type(self.agent).__name__} has no action values.")
         return np.array(values)
 
+    def encode(self, frames: ArrayLike) -> np.ndarray:
+        """[batch, size] for a batch of camera frames, by a pretrained encoder."""
+        from jaxrl.agents.pretraining import Pretraining
+
+        encoder = (
+            self.agent.frozen(self.parameters)
+            if isinstance(self.agent, Pretraining)
+            else self.encoder
+        )
+        if encoder is None:
+            raise UsageError("This policy has no encoder. One comes from jaxrl pretrain.")
+        batch = _checked(frames, Box(0, 255, encoder.frame_shape, "uint8"))
+        parts = np.split(batch, range(_FRAMES_AT_ONCE, len(batch), _FRAMES_AT_ONCE))
+        empty = np.zeros((0, len(encoder.scales)), np.float32)
+        return np.concatenate([empty, *(_encode(encoder, part) for part in parts if len(part))])
+
+    @property
+    def input_space(self) -> Space:
+        """What `act` takes. Behind an encoder that is the camera's frames, oldest first."""
+        space = self.agent.observation_space
+        if self.encoder is None:
+            return space
+        return Box(0, 255, (*space.shape[:-1], *self.encoder.frame_shape), "uint8")
+
     def require_finite(self) -> None:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.parameters)):
             raise UsageError("This member diverged: its policy holds numbers that are not finite.")
 
     def _checked(self, observations: ArrayLike) -> np.ndarray:
+        """Behind an encoder, encodings are taken too, so that a robot need encode each frame once."""
         space, batch = self.agent.observation_space, np.asarray(observations)
-        if batch.ndim == 0 or batch.shape[1:] != space.shape:
-            wanted = ", ".join(["batch", *map(str, space.shape)])
-            raise UsageError(f"Observations must be of shape [{wanted}], not {list(batch.shape)}.")
-        if isinstance(space, Discrete) and not space.contains(batch):
-            raise UsageError(f"Observations must be whole numbers from 0 to {space.n - 1}.")
-        if space.dtype == "uint8" and not np.array_equal(batch, batch.astype(np.uint8)):
-            raise UsageError("Observations must be bytes, as the environment gives them.")
-        return batch.astype(space.dtype, copy=False)
+        if self.encoder is None or batch.shape[1:] == space.shape:
+            return _checked(batch, space)
+        frames = _checked(batch, self.input_space).reshape(-1, *self.encoder.frame_shape)
+        return self.encode(frames).reshape(len(batch), *space.shape)
 
     def __repr__(self) -> str:
         return f"<Policy of {type(self.agent).__name__} after {self.env_steps:,} steps>"
+
+
+def _checked(observations: ArrayLike, space: Space) -> np.ndarray:
+    batch = np.asarray(observations)
+    if batch.ndim == 0 or batch.shape[1:] != space.shape:
+        wanted = ", ".join(["batch", *map(str, space.shape)])
+        raise UsageError(f"Observations must be of shape [{wanted}], not {list(batch.shape)}.")
+    if isinstance(space, Discrete) and not space.contains(batch):
+        raise UsageError(f"Observations must be whole numbers from 0 to {space.n - 1}.")
+    if space.dtype == "uint8" != batch.dtype and not np.array_equal(batch, batch.astype(np.uint8)):
+        raise UsageError("Observations must be bytes, as the environment gives them.")
+    return batch.astype(space.dtype, copy=False)
+
+
+_encode = jax.jit(FrozenEncoder.__call__)
 
 
 @jax.jit
@@ -93,14 +133,14 @@ def write_policies(path: Path, agent: Agent, policies: Any, env_steps: int) -> N
         np.savez(file, allow_pickle=False, _about=json.dumps(about), **trees.flatten(policies))
 
 
-def read_policy(path: Path, agent: Agent, row: int) -> Policy:
+def read_policy(path: Path, agent: Agent, row: int, encoder: FrozenEncoder | None = None) -> Policy:
     with files.reading(path), np.load(path, allow_pickle=False) as file:
         about = json.loads(str(file["_about"]))
         arrays = {name: file[name][row].copy() for name in file if name != "_about"}
         spaces = (space_from_json(about[name]) for name in ("observation_space", "action_space"))
         agent = agent.for_spaces(*spaces)
     like = _initial_policy.eval_shape(agent)
-    return Policy(agent, trees.unflatten(like, arrays, str(path)), about["env_steps"])
+    return Policy(agent, trees.unflatten(like, arrays, str(path)), about["env_steps"], encoder)
 
 
 @jax.jit

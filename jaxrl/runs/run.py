@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.runs import metrics, toml
+from jaxrl.runs import encoders, metrics, toml
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
 from jaxrl.runs.folder import Folder
@@ -24,7 +24,7 @@ class Run:
         self._parent = parent  # whose scratch folder must outlast this run
         self.folder = Folder(path)
         self.folder.require_run()
-        config = Config(toml.nested(toml.read(self.folder.config)), code)
+        config = Config(toml.read_settings(self.folder.config), code)
         self.population = Population(config, self.folder.read_trials())
 
     @property
@@ -62,8 +62,10 @@ class Run:
         if snapshot is not None and snapshot not in (kept := self.snapshots(member)):
             listed = ", ".join(map(str, kept)) or "none; snapshot_every keeps some"
             raise UsageError(f"There is no snapshot at {snapshot} steps. There are: {listed}.")
-        agent = self.population.config(member).unbound_agent
-        return read_policy(self.folder.policy(wave, snapshot), agent, member - wave.first)
+        config = self.population.config(member)
+        encoder = encoders.read(Path(config.run.encoder)) if config.run.encoder else None
+        file = self.folder.policy(wave, snapshot)
+        return read_policy(file, config.unbound_agent, member - wave.first, encoder)
 
     def choose(self, member: int | None) -> tuple["Run", int]:
         """The run and member meant. A sweep without a member named stands for its winner."""

@@ -6,12 +6,19 @@ import numpy as np
 
 from jaxrl import statistics
 from jaxrl.agents.episodes import Episodes
-from jaxrl_envs import Env, UsageError
+from jaxrl_envs import Env, Median, UsageError
 
 
 def logged_scores(env: Env, played: Episodes) -> dict[str, np.ndarray]:
     """Columns of metrics, from [members, episodes]."""
     scores = {"return": played.returns.mean(axis=1, dtype=np.float64)}
+    for name, measure in played.measures.items():
+        is_median = isinstance(measure, Median)
+        scores[name] = (
+            statistics.upper_median(measure.value)
+            if is_median
+            else measure.mean(axis=1, dtype=np.float64)
+        )
     if env.competitive:
         scores |= _results(played.returns)
         scores["elo"] = statistics.elo(_points(played.returns), played.returns.shape[1])
@@ -27,6 +34,7 @@ def reported_scores(env: Env, played: Episodes) -> dict[str, Any]:
     return {
         "episodes": len(returns),
         **(_record(returns) if env.competitive else {}),
+        **_measures(played.measures),
         "return_mean": float(returns.mean()),
         "return_stderr": spread and spread / len(returns) ** 0.5,
         "return_std": spread,
@@ -34,6 +42,19 @@ def reported_scores(env: Env, played: Episodes) -> dict[str, Any]:
         "return_max": float(returns.max()),
         "length_mean": float(played.lengths.mean()),
     }
+
+
+def _measures(measures: dict[str, Any]) -> dict[str, Any]:
+    """Each with its 95% interval, to the precision of the float32 that it came in."""
+    scores: dict[str, Any] = {}
+    for name, measure in measures.items():
+        if isinstance(measure, Median):
+            found = statistics.median_estimate(measure.value)
+        else:
+            found = statistics.mean_estimate(measure)
+        value, *ends = (float(f"{x:.6g}") if np.isfinite(x) else None for x in found)
+        scores |= {name: value, f"{name}_interval": ends}
+    return scores
 
 
 def _record(returns: np.ndarray) -> dict[str, Any]:

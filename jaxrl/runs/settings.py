@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 import pydantic
 
+from jaxrl.runs import encoders
 from jaxrl_envs import ActionRepeat, ClipRewards, Env, FrameStack, count, fixed
 from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import Settings
@@ -30,6 +31,7 @@ class RunSettings(Settings):
     init_from: str = fixed("", "A run folder whose policies the members start from.")
 
     action_repeat: int = count(1, "Times that each action is taken, as one step.", le=MAX_REPEAT)
+    encoder: str = fixed("", "A finished pretraining run, whose encoder reads the camera's frames.")
     frame_stack: int = count(1, "Latest observations that the agent sees.", le=MAX_STACK)
     clip_rewards: bool = fixed(False, "Learn from rewards clipped to ±1. Returns are not clipped.")
 
@@ -63,7 +65,7 @@ class RunSettings(Settings):
             raise ValueError("With shards above 1, members_per_device can only be 0 or 1.")
         return self
 
-    @pydantic.field_validator("init_from", mode="before")
+    @pydantic.field_validator("init_from", "encoder", mode="before")
     @classmethod
     def _from_anywhere(cls, value: object) -> object:
         """A run may be resumed from another folder."""
@@ -76,6 +78,8 @@ class RunSettings(Settings):
     def wrap(self, env: Env) -> Env:
         if self.action_repeat > 1:
             env = ActionRepeat(env, repeat=self.action_repeat)
+        if self.encoder:
+            env = encoders.Encoded(env, encoder=encoders.read(Path(self.encoder)))
         if self.frame_stack > 1:
             env = FrameStack(env, frames=self.frame_stack)
         return ClipRewards(env=env) if self.clip_rewards else env

@@ -34,6 +34,16 @@ def read(path: Path | str) -> Document:
         raise UsageError(f"Cannot read {path}: {error}.") from None
 
 
+def read_settings(path: Path | str) -> Document:
+    """As `nested` gives them. `encoder` is relative to the file, since runs keep a copy there."""
+    document = nested(read(path))
+    if document.get("encoder") and isinstance(document["encoder"], str):
+        document["encoder"] = str(
+            Path(path).absolute().parent / Path(document["encoder"]).expanduser()
+        )
+    return document
+
+
 def _parse(text: str) -> Document:
     try:
         return tomllib.loads(text)

@@ -147,7 +147,8 @@ class Trainer:
             ]
         self._recorder.record(rows)
         # In self-play, training's return only shows which side is favoured.
-        shown = "eval_return" if self._config.env.competitive else "train_return"
+        is_plain = not self._config.env.competitive and any("train_return" in row for row in rows)
+        shown = "train_return" if is_plain else "eval_return"
         seen = [row[shown] for row in rows if math.isfinite(row.get(shown, math.nan))]
         return sum(seen) / len(seen) if seen else None
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from jaxrl.runs import toml
 from jaxrl.runs.config import NAMES, Config
+from jaxrl.runs.folder import Folder
 from jaxrl.runs.settings import MAX_MEMBERS
 from jaxrl.runs.timetable import Timetable
 from jaxrl.sweeps import space
@@ -15,7 +16,7 @@ from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import Settings
 
 DEFAULT_SEEDS = 4
-_COMMON_TO_ALL_TRIALS = (*NAMES, "seed", "seeds", "checkpoints", "tensorboard", "shards")
+_COMMON_TO_ALL_TRIALS = ("encoder", *NAMES, "seed", "seeds", "checkpoints", "tensorboard", "shards")
 
 
 class SweepSettings(Settings):
@@ -62,11 +63,11 @@ class Spec:
                 _check_value(base, name, value, dimensions)
         return cls(base, settings.replace(method=method, trials=trials), dimensions)
 
-    def as_toml(self) -> str:
+    def as_toml(self, folder: Folder) -> str:
         """A sweep file with every setting, which repeats the sweep."""
         own = "".join(toml.line(*item) + "\n" for item in self.settings.values().items())
         search = [toml.line(name, _entry(dimension)) for name, dimension in self.dimensions.items()]
-        return f"{own}\n{self.base.as_toml()}\n[search]\n" + "\n".join(search) + "\n"
+        return f"{own}\n{self.base.as_toml(folder)}\n[search]\n" + "\n".join(search) + "\n"
 
 
 def split(document: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:

@@ -51,18 +51,17 @@ def start(launch: Launch, spec: Spec) -> Sweep:
     """The same sweep in the same folder resumes."""
     folder = launch.folder
     if hosts.least(folder.config.exists() and folder.sweep.exists()):
-        if _read(folder, spec.base.code).as_toml() != spec.as_toml():
+        if _read(folder, spec.base.code).as_toml(folder) != spec.as_toml(folder):
             raise UsageError(f"{folder.path} holds another sweep, which is never overwritten.")
         return resume(launch, spec.base.code)
     with hosts.together():
         folder.require_unused()
     _, population, tasks = forecast(spec, folder)
     texts = {
-        folder.sweep.name: spec.as_toml(),
+        folder.sweep.name: spec.as_toml(folder),
         folder.trials.name: _lines(population.trials),
-        folder.config.name: spec.base.as_toml(),
     }
-    with launch.creating(texts):
+    with launch.creating(spec.base, texts):
         return _carry_out(launch, spec, population, tasks)
 
 
@@ -93,7 +92,7 @@ def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[T
     if winner.status == "finished":
         config = population.config(winner.members[0])
         plain = {"seeds": 1, "checkpoints": "auto", "members_per_device": 0}
-        launch.write(folder.path / "best.toml", config.changed(plain).as_toml())
+        launch.write(folder.path / "best.toml", config.changed(plain).as_toml(folder))
         launch.display.say(f"Trial {winner.number} won. Training it again on fresh seeds.")
         like = next((task for task in done if winner.members[0] in task.wave.members), None)
         run = _train_again(launch, spec, config, folder.winner, like)
@@ -129,7 +128,7 @@ def _score(run: Run) -> dict[str, Any]:
 
 
 def _read(folder: Folder, code: Code) -> Spec:
-    search, options, settings = split(toml.read(folder.sweep))
+    search, options, settings = split(toml.read_settings(folder.sweep))
     return Spec.checked(Config(settings, code), search, options)
 
 

@@ -101,7 +101,9 @@ def test_their_presets_are_valid():
     for algorithm in ("dqn", "ddpg"):
         for name in (name for name in presets.tables(algorithm) if ":" in name):
             config = configure(algorithm, name, {})
-            assert config.run.total_steps == presets.get(algorithm, name, "default")["total_steps"]
+            assert (
+                config.run.total_steps == presets.get(algorithm, name, "default", {})["total_steps"]
+            )
             assert config.agent.action_space == config.env.action_space
 
 

@@ -1,0 +1,5 @@
+"""Lane following from a camera, after gym-duckietown."""
+
+from jaxrl_envs.lane.env import Lane
+
+__all__ = ["Lane"]

@@ -1,0 +1,47 @@
+"""From a camera's frames to a few numbers each."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxrl.networks.mlp import MLP
+from jaxrl.networks.torso import Layers, Torso
+
+
+class Encoder(nn.Module):
+    """From [batch, height, width, 3] bytes to [batch, outputs]. It ignores the top third: the sky."""
+
+    conv: Layers
+    hidden: tuple[int, ...]
+    outputs: int
+
+    @nn.compact
+    def __call__(self, frames: jax.Array) -> jax.Array:
+        ground = jnp.float32(below_horizon(frames))
+        # Scaling each colour by itself takes out the light's strength and tint.
+        mean = ground.mean(axis=(1, 2), keepdims=True)
+        features = Torso(self.conv, name="torso")(ground * (1 / (mean + 8)) - 1)
+        return MLP(self.hidden, self.outputs, layer_norm=True, name="head")(features)
+
+
+def below_horizon(frames: jax.Array) -> jax.Array:
+    return frames[:, frames.shape[1] // 3 :]
+
+
+class FrozenEncoder(struct.PyTreeNode):
+    """A trained encoder, from [..., *frame_shape] bytes to [..., len(scales)]."""
+
+    params: Any
+    module: Encoder = struct.field(pytree_node=False)
+    scales: tuple[float, ...] = struct.field(pytree_node=False)  # of the outputs that are kept
+    frame_shape: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def __call__(self, frames: jax.Array) -> jax.Array:
+        flat = frames.reshape(-1, *self.frame_shape)
+        outputs = jnp.asarray(self.module.apply({"params": self.params}, flat))
+        encodings = outputs[:, : len(self.scales)] * np.float32(self.scales)
+        return encodings.reshape(*frames.shape[: -len(self.frame_shape)], len(self.scales))

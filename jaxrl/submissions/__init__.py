@@ -1,0 +1,1 @@
+"""DeepTraffic's net.js files: reading one without running it, and scoring it."""

@@ -1,0 +1,54 @@
+"""Playing runs with a submission's network, as the original's deepqlearn.js does."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.episodes import Episodes
+from jaxrl.search.planning import step_each
+from jaxrl.submissions.reading import ACTIONS, Submission
+
+
+def network_input(observation: jax.Array, history: jax.Array) -> jax.Array:
+    return jnp.concatenate([observation, history], axis=-1)
+
+
+def remember(history: jax.Array, observation: jax.Array, action: jax.Array) -> jax.Array:
+    """Earlier decisions, newest first: what was seen, then the action, one-hot and scaled up."""
+    chosen = observation.shape[-1] * jax.nn.one_hot(action, ACTIONS, dtype=observation.dtype)
+    return jnp.concatenate([observation, chosen, history], axis=-1)[..., : history.shape[-1]]
+
+
+@jax.jit(static_argnums=2)
+def drive(submission: Submission, key: jax.Array, runs: int) -> Episodes:
+    env, brain, network = submission
+
+    def decide(carry: tuple[Any, jax.Array], turn: tuple[jax.Array, jax.Array]) -> Any:
+        (states, histories), (car, key) = carry, turn
+        chance_key, action_key, step_key = jax.random.split(key, 3)
+        seen = jax.vmap(env.observe)(states)
+        action = jnp.where(
+            jax.random.uniform(chance_key, (runs,)) < brain.epsilon_test_time,
+            env.action_space.sample(action_key, (runs,)),
+            network(network_input(seen, histories[car])).argmax(axis=-1),
+        )
+        histories = histories.at[car].set(remember(histories[car], seen, action))
+        return (step_each(step_key, env, states, action).state, histories), None
+
+    def run(histories: jax.Array, keys: jax.Array) -> tuple[jax.Array, Any]:
+        states = jax.vmap(env.reset)(jax.random.split(keys[0], runs))
+        turns = (
+            jnp.arange(env.decisions) % env.num_players,
+            jax.random.split(keys[1], env.decisions),
+        )
+        (states, histories), _ = jax.lax.scan(decide, (states, histories), turns)
+        return histories, jax.vmap(env.measures)(states)
+
+    # The original never clears a car's history, so each scored run follows one that is not scored.
+    histories = jnp.zeros((env.num_players, runs, network.inputs - env.view.size), jnp.float32)
+    measures = jax.lax.scan(
+        run, histories, jax.random.split(key, (1 + (brain.temporal_window > 0), 2))
+    )[1]
+    measures = jax.tree.map(lambda x: x[-1], measures)
+    return Episodes(measures["mean_mph"], jnp.full(runs, env.decisions), measures)

@@ -1,0 +1,96 @@
+"""From a net.js file to its settings and network."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl.runs import files
+from jaxrl.submissions.network import Network
+from jaxrl.submissions.script import Script, Unknown
+from jaxrl_envs import UsageError, count, number
+from jaxrl_envs.deeptraffic.env import MAX_CARS, DeepTraffic
+from jaxrl_envs.errors import unknown
+from jaxrl_envs.settings import Settings
+
+MAX_BYTES = 2**27
+ACTIONS = 5
+
+# The original's names for the environment's parameters.
+VIEW = {
+    "lanesSide": "lanes_side",
+    "patchesAhead": "patches_ahead",
+    "patchesBehind": "patches_behind",
+}
+SETTINGS = (*VIEW, "otherAgents", "temporal_window", "epsilon_test_time")
+
+
+class Brain(Settings):
+    temporal_window: int = count(0, "Earlier decisions that the network sees.", ge=0, le=1000)
+    epsilon_test_time: float = number(0.01, "The chance of a random action.", ge=0, le=1)
+
+
+class Submission(NamedTuple):
+    env: DeepTraffic
+    brain: Brain
+    network: Network
+
+
+def read(
+    path: Path, settings: Mapping[str, Any], env_params: Mapping[str, Any]
+) -> tuple[Submission, bool]:
+    """It also tells whether `learn` does no more than ask the network.
+
+    `settings`, under the file's names in any case, and `env_params` replace what the file says.
+    """
+    with files.reading(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB.")
+        # Only a comment or a string could hold more than ASCII, and neither matters.
+        script = Script(path.read_text("utf-8-sig", errors="replace"))
+        if script.weights is None:
+            raise UsageError(
+                f"{path} has no trained network: it must be UTF-8 text that passes one, as JSON, to "
+                "brain.value_net.fromJSON."
+            )
+        network = Network.from_json(script.weights, ACTIONS)
+
+    found = {name: script.variable(name) for name in SETTINGS[:5]}
+    found |= {name: v for name in SETTINGS[4:] if (v := script.option(name)) is not None}
+    spelling = {name.lower(): name for name in SETTINGS}
+    for name, value in settings.items():
+        if name.lower() not in spelling:
+            raise unknown("setting", name, (*SETTINGS, "episodes", "seed"))
+        found[spelling[name.lower()]] = value
+
+    def setting(name: str, otherwise: float | None = None) -> Any:
+        value = otherwise if found.get(name) is None else found[name]
+        if value is None or isinstance(value, Unknown):
+            fault = (
+                f"{path} does not set {name}"
+                if value is None
+                else f"{path}, line {value.line}: {name} is not a plain number"
+            )
+            raise UsageError(f"{fault}, and the file is never run. Give it as {name}=N.")
+        return value
+
+    parameters = {ours: setting(name) for name, ours in VIEW.items() if ours not in env_params}
+    if "cars" not in env_params:
+        others = setting("otherAgents", 0)
+        if not isinstance(others, int | float) or others < 0 or others % 1:
+            raise UsageError(f"otherAgents = {others!r}: it must be a whole number from 0.")
+        parameters["cars"] = min(others + 1, MAX_CARS)
+    env = DeepTraffic(**parameters | dict(env_params))
+    seen = env.view.size
+    brain = Brain(
+        temporal_window=setting(
+            "temporal_window", max(network.inputs - seen, 0) // (seen + ACTIONS)
+        ),
+        epsilon_test_time=setting("epsilon_test_time", Brain().epsilon_test_time),
+    )
+    if (inputs := seen + brain.temporal_window * (seen + ACTIONS)) != network.inputs:
+        view = ", ".join(f"{name} = {getattr(env, ours)}" for name, ours in VIEW.items())
+        raise UsageError(
+            f"The network in {path} takes {network.inputs:,} inputs, but {view} and "
+            f"temporal_window = {brain.temporal_window} make {inputs:,}."
+        )
+    return Submission(env, brain, network), script.only_asks_the_network()
