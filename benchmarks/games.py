@@ -21,7 +21,7 @@ _PRIORS = (searching.FLAT, searching.PEAKED)
 
 
 def search() -> Iterator[Result]:
-    """Each row is the least favourable of openings and middle games, with flat and peaked priors."""
+    """Each row is the worst of openings and middle games, with flat and peaked priors."""
     sizes = (256, 1024) if devices.on_cpu() else (1024, 16_384)
     for rule, games, simulations in itertools.product(searching.RULES, sizes, (32, 128)):
         cases = itertools.product((_OPENING, _MIDDLE_GAME), _PRIORS)

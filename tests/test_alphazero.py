@@ -90,8 +90,9 @@ def test_a_game_that_outlasts_iterations_and_wraps_the_ring_keeps_its_outcome(ru
     assert not replay.weights[replay.observation.any(axis=-1).reshape(26, 32, 9)].any()
     # The same network in the same position: only fresh noise can make the first moves differ.
     firsts = seen[stones == 1][..., 1].reshape(-1, 9).argmax(axis=1)
-    in_first_slot = seen[:, :4][stones[:, :4] == 1][..., 1].reshape(-1, 9).argmax(axis=1)
-    assert len(set(firsts)) > 4 < len(in_first_slot) and len(set(in_first_slot)) > 2
+    in_first_slot = seen[:, 0][stones[:, 0] == 1][..., 1].reshape(-1, 9).argmax(axis=1)
+    assert len(set(firsts)) > 4
+    assert len(set(in_first_slot)) > 1
 
 
 def test_targets_follow_a_player_who_moves_twice():

@@ -66,6 +66,36 @@ def test_samples_match_a_deque_over_several_wraps(shape, n_step):
     hold_against_a_deque(replay, rollouts, n_step, lambda step: step.observation[..., 0])
 
 
+def test_players_who_take_turns_each_follow_their_own_steps():
+    turns, n_step, rng = 3, 2, np.random.default_rng(0)
+    replay = Replay(Box(0, 1e6, (1,)), Discrete(3), 5, 8, 2)
+    ring, kept = replay.empty(), collections.deque(maxlen=replay.capacity)
+    for iteration in range(7):
+        steps = rollout(replay, iteration, rng)
+        rare = rng.random(steps.reward.shape) < 0.4
+        steps = steps._replace(terminated=steps.terminated & rare, truncated=steps.truncated & rare)
+        kept.extend(Transition(*(x[at] for x in steps)) for at in np.ndindex(rare.shape))
+        ring = replay.add(ring, steps, iteration)
+    sample = replay.sample(
+        ring, jaxrl_envs.key(0), 6, size=2000, n_step=n_step, gamma=GAMMA, turns=turns
+    )
+    names, rows = np.unique(sample.observation, return_index=True)
+    assert len(names) == len(kept) - (turns - 1) * replay.num_envs
+    for start, row in enumerate(rows):
+        window = list(kept)[start :: replay.num_envs][: n_step * turns]
+        ends = [i for i, step in enumerate(window) if step.terminated or step.truncated]
+        window = window[: ends[0] + 1] if ends else window
+        own = window[turns - 1 :: turns]  # the steps that hand the turn back
+        assert sample.reward[row] == pytest.approx(
+            sum(GAMMA**i * s.reward for i, s in enumerate(own))
+        )
+        assert sample.discount[row] == (0 if window[-1].terminated else GAMMA ** len(own))
+        assert (
+            window[-1].terminated
+            or sample.next_observation[row] == (own or window)[-1].next_observation
+        )
+
+
 class Static(Constant):
     """Every frame is fresh noise, and episodes end at random."""
 

@@ -73,7 +73,7 @@ class Batch(NamedTuple):
 
 
 def _restart_few(env: Env, keys: jax.Array, done: jax.Array, copies: Any) -> Any:
-    """Give the copies that are done a first state and observation, a share of the batch at a time."""
+    """Give the copies that are done a first state and observation, a few at a time."""
     size = len(done)
 
     def restart(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:

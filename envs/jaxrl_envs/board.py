@@ -33,7 +33,7 @@ class Board:
         }[self.symmetry]
         action_of = {cell: action for action, cell in enumerate(self.cells)}
         actions = [
-            [action_of[cell if cell == NO_CELL else image.flat[cell]] for cell in self.cells]
+            [action_of[cell if cell == NO_CELL else int(image.flat[cell])] for cell in self.cells]
             for image in images
         ]
         return np.array([image.ravel() for image in images]), np.array(actions)

@@ -40,8 +40,10 @@ class AlphaZero(SearchAgent, GradientAgent):
     )
     normalize_observations: bool = fixed(True, "By their running mean and variance.")
     temperature_moves: int = number(30, "PUCT: later moves of a game are greedy.", ge=0)
-    random_opening: int = number(0, "Games start with up to this many random moves.", ge=0)
-    random_move_chance: float = number(0.0, "The chance that any other move is random.", ge=0, le=1)
+    random_opening: int = number(
+        0, "Moves over which the chance of a random one falls from 1.", ge=0
+    )
+    random_move_chance: float = number(0.0, "The least that this chance becomes.", ge=0, le=1)
     random_move_greed: float = number(
         0.0, "Random moves are drawn by exp(greed × their value); 0 is uniform.", ge=0
     )
@@ -106,7 +108,6 @@ class AlphaZero(SearchAgent, GradientAgent):
             rule = rule.replace(temperature=self.temperature * (moves < self.temperature_moves))
         found = self.plan(search_key, guide, env, before, rule)
 
-        # The chance falls through the opening, which so has a mean of half its length in random moves.
         in_opening = 1 - moves / jnp.maximum(self.random_opening, 1)
         chance = jnp.maximum(self.random_move_chance, in_opening * (self.random_opening > 0))
         at_random = jax.random.uniform(chance_key, moves.shape, jnp.float32) < chance

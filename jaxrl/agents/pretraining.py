@@ -94,7 +94,13 @@ class Pretraining(GradientAgent):
         return state, envs, jax.tree.map(jnp.mean, metrics) | rate
 
     def scenes(self, keys: jax.Array, lane: Lane) -> Drive:
-        return jax.vmap(lambda key: lane.place(key, self.max_offset, self.max_angle))(keys)
+        def scene(key: jax.Array) -> Drive:
+            # Poses near the middle are the likeliest, as in driving.
+            key, reach_key = jax.random.split(key)
+            reach = jax.random.uniform(reach_key, (2,), jnp.float32, minval=0.3)
+            return lane.place(key, reach[0] * self.max_offset, reach[1] * self.max_angle)
+
+        return jax.vmap(scene)(keys)
 
     def play_episodes(self, key: jax.Array, policy: Any, env: Env, episodes: int) -> Episodes:
         """Each is one fresh frame, and its return is minus its loss."""

@@ -29,6 +29,8 @@ class Supervised(Pretraining):
     def errors(self, key: jax.Array, params: dict[str, Any], lane: Lane, scenes: Drive) -> Metrics:
         wrong = self.act(params, jax.vmap(lane.photograph)(scenes)) - scenes.lane_poses[:, -1]
         # Some poses cannot be told from what the camera sees, and must not outweigh the rest.
-        loss = optax.huber_loss(wrong / np.float32(self.output_scales), delta=0.3).sum(axis=1)
+        loss = optax.huber_loss(wrong / np.array(self.output_scales, np.float32), delta=0.3).sum(
+            axis=1
+        )
         sizes = {f"{name}_error": jnp.abs(x) for name, x in zip(_TYPICAL, wrong.T, strict=True)}
         return {"loss": loss} | sizes

@@ -40,16 +40,15 @@ def play(
     chosen = PlaySettings(**settings)
     run, member = open_run(path, trust=trust).choose(member)
     subject, policy = chosen.subject(run, member, snapshot, env_params)
-    if not (
-        subject.env.competitive and subject.env.board and isinstance(subject.agent, SearchAgent)
-    ):
+    board = subject.env.board
+    if not (subject.env.competitive and board and isinstance(subject.agent, SearchAgent)):
         raise UsageError(
             "play needs alphazero on a game of stones on a grid, such as connect_four, not "
             f"{run.population.title}."
         )
     if chosen.simulations is None:
         subject = subject._replace(agent=subject.agent.replace(eval_simulations=_SIMULATIONS))
-    return _Table(subject, policy.parameters, subject.env.board, human=int(not chosen.first)).play()
+    return _Table(subject, policy.parameters, board, human=int(not chosen.first)).play()
 
 
 class _Table:
@@ -59,7 +58,7 @@ class _Table:
 
     def play(self) -> float | None:
         names, total = self._names, 0.0
-        state, earlier = _reset(self._member), []
+        state, earlier = _reset(self._member), list[tuple[Any, float]]()
         print(
             f"You are {_MARKS[self._human]}. Type a move ({names[0]} to {names[-1]}), {_COMMANDS}."
         )
@@ -114,7 +113,8 @@ class _Table:
     def _think(self, state: Any, lead: str) -> int:
         found = jax.device_get(_plan(self._member, self._parameters, state))
         print(
-            f"\n{lead} {self._names[found.action]}, and expects {found.value:+.2f} (+1 wins, -1 loses)."
+            f"\n{lead} {self._names[found.action]}, and expects {found.value:+.2f} "
+            "(+1 wins, -1 loses)."
         )
         order = np.lexsort((-found.weights, -found.visits))
         shown = sorted(order[(found.weights[order] > 0) | (found.visits[order] > 0)][:_MOVES_SHOWN])

@@ -39,14 +39,16 @@ def time_search(
 def weights() -> dict[str, np.ndarray]:
     random, params = np.random.default_rng(0), {}
     for layer, (inputs, outputs) in enumerate(itertools.pairwise((84, *HIDDEN, 8))):
-        params[f"kernel_{layer}"] = np.float32(random.normal(0, inputs**-0.5, (outputs, inputs)))
+        params[f"kernel_{layer}"] = random.normal(0, inputs**-0.5, (outputs, inputs)).astype(
+            np.float32
+        )
         params[f"bias_{layer}"] = np.zeros(outputs, np.float32)
     return params
 
 
 @functools.cache
 def positions(games: int, moves: int) -> tuple[np.ndarray, Any]:
-    """[games, moves] of random games that have not ended by then, and the states that they reach."""
+    """[games, moves] of random games that have not ended, and the states that they reach."""
     env, key = jaxrl_envs.make("connect_four"), jaxrl_envs.key(moves)
 
     def move(states: Any, key: jax.Array) -> tuple[Any, tuple[jax.Array, jax.Array]]:

@@ -13,7 +13,7 @@ from jaxrl.networks.torso import Layers, Torso
 
 
 class Encoder(nn.Module):
-    """From [batch, height, width, 3] bytes to [batch, outputs]. It ignores the top third: the sky."""
+    """From [batch, height, width, 3] bytes to [batch, outputs]. It ignores the sky."""
 
     conv: Layers
     hidden: tuple[int, ...]
@@ -29,6 +29,7 @@ class Encoder(nn.Module):
 
 
 def below_horizon(frames: jax.Array) -> jax.Array:
+    """All but the top third."""
     return frames[:, frames.shape[1] // 3 :]
 
 
@@ -43,5 +44,5 @@ class FrozenEncoder(struct.PyTreeNode):
     def __call__(self, frames: jax.Array) -> jax.Array:
         flat = frames.reshape(-1, *self.frame_shape)
         outputs = jnp.asarray(self.module.apply({"params": self.params}, flat))
-        encodings = outputs[:, : len(self.scales)] * np.float32(self.scales)
+        encodings = outputs[:, : len(self.scales)] * np.array(self.scales, np.float32)
         return encodings.reshape(*frames.shape[: -len(self.frame_shape)], len(self.scales))

@@ -36,7 +36,7 @@ def write(path: Path, member: Member, policy: Policy, episodes: int, steps: int)
     frames, durations, before = [], [], None
     for index, (state, is_last) in enumerate(_states(member, policy, episodes, steps)):
         if is_last or index % stride == 0:
-            between = [] if before is None else env.render_between(before, state)
+            between: list[np.ndarray] = [] if before is None else env.render_between(before, state)
             for pixels in (*between, draw(state)):
                 picture = Image.fromarray(np.asarray(pixels))
                 frames.append(picture.quantize(128, Image.Quantize.FASTOCTREE))

@@ -49,8 +49,8 @@ def read(path: Path) -> FrozenEncoder:
     """From its file, or from a run folder that holds one."""
     if path.is_dir() and not (path := Folder(path).encoder).exists():
         raise UsageError(
-            f"{path.parent} holds no {path.name}. A finished run of jaxrl pretrain does; a stopped one "
-            "needs jaxrl resume first."
+            f"{path.parent} holds no {path.name}. A finished run of jaxrl pretrain does; a "
+            "stopped one needs jaxrl resume first."
         )
     with files.reading(path):
         return _read(path, path.stat().st_mtime_ns)

@@ -81,7 +81,7 @@ class Policy:
             raise UsageError("This member diverged: its policy holds numbers that are not finite.")
 
     def _checked(self, observations: ArrayLike) -> np.ndarray:
-        """Behind an encoder, encodings are taken too, so that a robot need encode each frame once."""
+        """Behind an encoder, encodings are taken too, so a frame need be encoded only once."""
         space, batch = self.agent.observation_space, np.asarray(observations)
         if self.encoder is None or batch.shape[1:] == space.shape:
             return _checked(batch, space)

@@ -89,8 +89,8 @@ def _read_table(path: Path, needed: list[str]) -> dict[int, dict[str, str]]:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB.")
         reader = csv.reader(path.read_text("utf-8-sig").lower().split("\n"), delimiter="\t")
-        rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
-    rows = {number: row for number, row in rows.items() if any(row)}
+        numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    rows = {number: row for number, row in numbered if any(row)}
     if len(rows) < 2:
         raise UsageError(f"{path} holds no positions.")
     header = rows.pop(min(rows))
@@ -130,13 +130,13 @@ def _replay(env: Env, moves: jax.Array) -> tuple[Any, jax.Array, jax.Array, jax.
     """The states reached, which moves were illegal and which final, and what is legal now."""
     key = jaxrl_envs.key(0)
 
-    def play(states: Any, action: jax.Array) -> tuple[Any, tuple[jax.Array, jax.Array]]:
+    def play(states: Any, action: jax.Array) -> tuple[Any, jax.Array]:
         made, action = action != _NO_MOVE, jnp.maximum(action, 0)
         allowed = legal_each(env, states)[jnp.arange(len(action)), action]
         step = step_each(key, env, states, action)
         states = jax.vmap(select)(made, step.state, states)
-        return states, (made & ~allowed, made & step.done)
+        return states, made & jnp.stack([~allowed, step.done])
 
     start = jax.vmap(env.reset)(jax.random.split(key, len(moves)))
-    states, (illegal, final) = jax.lax.scan(play, start, moves.T)
-    return states, illegal.T, final.T, legal_each(env, states)
+    states, faults = jax.lax.scan(play, start, moves.T)
+    return states, faults[:, 0].T, faults[:, 1].T, legal_each(env, states)

@@ -172,9 +172,8 @@ class Forest(NamedTuple):
         place = jnp.where(going, jnp.cumsum(going, dtype=jnp.int32) - 1, narrower)
         walks = jnp.arange(len(trees), dtype=jnp.int32)
         kept = jnp.zeros(narrower, jnp.int32).at[place].set(walks, mode="drop")
-        records, rest = self._climb(
-            records, *jax.tree.map(lambda x: _take(x, kept), (result, trees)), choose
-        )
+        fewer = Result(*(_take(x, kept) for x in result))
+        records, rest = self._climb(records, fewer, _take(trees, kept), choose)
         return records, _unless_at_root(
             result, jax.tree.map(lambda x: x.at[place].get(mode="clip"), rest)
         )

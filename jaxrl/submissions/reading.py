@@ -49,8 +49,8 @@ def read(
         script = Script(path.read_text("utf-8-sig", errors="replace"))
         if script.weights is None:
             raise UsageError(
-                f"{path} has no trained network: it must be UTF-8 text that passes one, as JSON, to "
-                "brain.value_net.fromJSON."
+                f"{path} has no trained network: it must be UTF-8 text that passes one, as JSON, "
+                "to brain.value_net.fromJSON."
             )
         network = Network.from_json(script.weights, ACTIONS)
 

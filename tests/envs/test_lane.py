@@ -18,7 +18,9 @@ from jaxrl_envs.lane import Lane, maps, robot, tracks
 from jaxrl_envs.lane.robot import Motors, Pose, Robot
 from jaxrl_envs.lane.track import LOOK_AHEAD, Track
 
-RECORDED = json.loads(gzip.decompress((Path(__file__).parents[1] / "data/lane_reference.json.gz").read_bytes()))
+RECORDED = json.loads(
+    gzip.decompress((Path(__file__).parents[1] / "data/lane_reference.json.gz").read_bytes())
+)
 KEY = jaxrl_envs.key(0)
 RING = """\
 tiles:
@@ -67,11 +69,16 @@ def test_dynamics_match_the_reference():
     for run in RECORDED["dynamics"]:
         applied = np.array(run["applied_index"])
         duties = np.array(run["commands"])[applied] * (applied >= 0)[:, None]
-        ours = replay(np.array(run["start_pose"], float), duties, run["trim"], 1 / run["frame_rate"])
+        ours = replay(
+            np.array(run["start_pose"], float), duties, run["trim"], 1 / run["frame_rate"]
+        )
         assert_poses_match(ours.pose, run["poses"], 1e-4)
         np.testing.assert_allclose(np.transpose(ours[1:]), run["velocities"], atol=1e-4)
         # At 30 Hz the original's rounding sometimes takes a step off its lag.
-        lags, lag = (np.arange(len(applied)) - applied)[applied >= 0], robot.lag_of(run["delay"], run["frame_rate"])
+        lags, lag = (
+            (np.arange(len(applied)) - applied)[applied >= 0],
+            robot.lag_of(run["delay"], run["frame_rate"]),
+        )
         assert lags.max() == lag == (applied < 0).sum()
         assert lags.min() >= lag - 1
 
@@ -79,8 +86,16 @@ def test_dynamics_match_the_reference():
 def test_delayed_steps_match_the_reference():
     """Under a steady command, the original's uneven lag makes no difference."""
     lane = Lane(map="small_loop", randomise_dynamics=0)
-    steady = [r for r in RECORDED["dynamics"] if r["frame_rate"] == 30 and not r["trim"] and not np.ptp(r["commands"], axis=0).any()]
-    play = jax.jit(lambda lane, state, commands: jax.lax.scan(lambda s, a: (s := lane.step(KEY, s, a).state, s.robot.pose), state, commands)[1])
+    steady = [
+        r
+        for r in RECORDED["dynamics"]
+        if r["frame_rate"] == 30 and not r["trim"] and not np.ptp(r["commands"], axis=0).any()
+    ]
+    play = jax.jit(
+        lambda lane, state, commands: jax.lax.scan(
+            lambda s, a: (s := lane.step(KEY, s, a).state, s.robot.pose), state, commands
+        )[1]
+    )
     for run in steady:
         state = at(lane, *run["start_pose"])
         state = state._replace(motors=state.motors._replace(lag=robot.lag_of(run["delay"])))
@@ -95,7 +110,9 @@ def test_lane_poses_match_the_reference(tmp_path):
     for recorded, lane in supported:
         track, samples = track_of(lane), recorded["samples"]
         poses = Pose(*np.float32([sample["pose"] for sample in samples]).T)
-        ours, valid = jax.jit(jax.vmap(lambda p, t=track: (t.lane_pose(p), t.is_road(robot.outline(p)).all())))(poses)
+        ours, valid = jax.jit(
+            jax.vmap(lambda p, t=track: (t.lane_pose(p), t.is_road(robot.outline(p)).all()))
+        )(poses)
         assert valid.tolist() == [sample["valid"] for sample in samples]
         for sample, *mine in zip(samples, *np.array(ours[:2]), strict=True):
             if sample["dist"] is not None:
@@ -159,14 +176,20 @@ def test_the_pd_controller_drives_as_in_the_original():
     scores = jaxrl.evaluate("lane", baseline="pd", env_params=parameters, episodes=64)
     assert 0.41 < scores["progress_mps"] < 0.45
     assert 0.012 < scores["mean_abs_offset"] < 0.03
-    assert (scores["survival_rate"], scores["survival_time"], scores["in-drivable-lane"]) == (1, 30, 0)
+    assert (scores["survival_rate"], scores["survival_time"], scores["in-drivable-lane"]) == (
+        1,
+        30,
+        0,
+    )
     assert scores["driven_lanedir_consec"] == pytest.approx(30 * scores["progress_mps"], rel=0.03)
     assert scores["deviation-center-line"] == pytest.approx(30 * scores["mean_abs_offset"], rel=0.2)
 
 
 def test_the_camera_is_the_originals_pinhole():
     lane = Lane(map="r-------7/L-------J", image_height=240)
-    image = np.array(jax.jit(lambda s: lane.photograph(s, plain=True))(at(lane, 0.7, 0.3 * 0.585, 0)), int)
+    image = np.array(
+        jax.jit(lambda s: lane.photograph(s, plain=True))(at(lane, 0.7, 0.3 * 0.585, 0)), int
+    )
 
     def pixel(ahead, right):
         pitch, focal = math.radians(19.15), 120 / math.tan(math.radians(75 / 2))
@@ -190,7 +213,11 @@ def test_each_episode_draws_its_own_map_look_and_motors():
     @jax.jit
     def start(lane):
         envs = Batch.reset(lane, KEY, 200)
-        return envs.slots.state, envs.observation, jax.vmap(lambda s: lane.photograph(s, True))(envs.slots.state)
+        return (
+            envs.slots.state,
+            envs.observation,
+            jax.vmap(lambda s: lane.photograph(s, True))(envs.slots.state),
+        )
 
     state, seen, plain = start(lane)
     assert len(set(state.map.tolist())) > 100
@@ -250,7 +277,9 @@ def test_a_faulty_map_is_refused_with_its_place(tmp_path, old, new, message):
         Lane(map=tmp_path / "map.yaml")
 
 
-@pytest.mark.parametrize(("name", "message"), [("smal_loop", "Did you mean"), ("no.yaml", "Cannot read")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("smal_loop", "Did you mean"), ("no.yaml", "Cannot read")]
+)
 def test_an_unknown_map_is_refused(name, message):
     with pytest.raises(UsageError, match=message):
         Lane(map=name)

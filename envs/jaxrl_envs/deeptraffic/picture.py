@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from PIL import Image, ImageColor
 
@@ -34,15 +35,15 @@ class Look(NamedTuple):
     picture: str
 
 
-def draw(road: Road, actions: np.ndarray, look: Look) -> np.ndarray:
-    road = Road(*map(np.asarray, road))
+def draw(road: Road, actions: jax.Array, look: Look) -> np.ndarray:
+    road = jax.device_get(road)
     canvas = drawing.Canvas(_WIDTH + _PANEL, _HEIGHT)
     canvas.rectangle((0, 0), (_WIDTH, _HEIGHT), _ASPHALT)
     _zones(canvas, road, look.view)
     travelled = float(road.total) % 40
-    for x in range(LANE_WIDTH, _WIDTH, LANE_WIDTH):
-        for y in np.arange(travelled - 40, _HEIGHT, 40):
-            canvas.line((x, y), (x, y + 16), 1, _MARKING)
+    for edge in range(LANE_WIDTH, _WIDTH, LANE_WIDTH):
+        for top in np.arange(travelled - 40, _HEIGHT, 40):
+            canvas.line((edge, top), (edge, top + 16), 1, _MARKING)
 
     for car in reversed(range(len(road.x))):
         x, y = float(road.x[car]) - 1.5, float(road.y[car])
@@ -61,7 +62,7 @@ def blend(before: Road, after: Road, share: float) -> Road:
     nearer = before if share < 0.5 else after
     jumped = np.abs(after.y - before.y) > _HEIGHT / 2
     x, y = (
-        np.where(jumped, c, a + share * (b - a))
+        a + share * (b - a) * ~jumped + (c - a) * jumped
         for a, b, c in zip(before[:2], after[:2], nearer[:2], strict=True)
     )
     return nearer._replace(

@@ -68,7 +68,8 @@ def act(road: Road, action: jax.Array, cars: int) -> Road:
     # Counted in levels, since a sum of float32 steps could overshoot the top.
     level = jnp.clip(jnp.round(road.throttle * _THROTTLE_LEVELS) + push, 0, 2 * _THROTTLE_LEVELS)
     direction = jnp.int32(action == RIGHT) - jnp.int32(action == LEFT)
-    lanes = _lane_after(*(each[:cars] for each in (*road[:4], direction)), _footprints(road))
+    x, y, lane, throttle, direction = (each[:cars] for each in (*road[:4], direction))
+    lanes = _lane_after(x, y, lane, throttle, direction, _footprints(road))
     return road._replace(
         lane=jnp.concatenate([lanes, road.lane[cars:]]),
         throttle=jnp.where(push != 0, level / _THROTTLE_LEVELS, road.throttle),
@@ -98,7 +99,8 @@ def look(road: Road, car: jax.Array, lanes: Any, rows: Any) -> jax.Array:
     lanes, rows = lanes + _of_car(road.lane, car), rows + _cell(_of_car(road.y, car), ROW_LENGTH)
     cells = _grid(road, lanes, rows)
     # Just before the ego looks, it is painted again, on top and with its present speed.
-    on_ego = _covers(*(each[0] for each in _outlines(road)), lanes * _LANE_CODE + rows)
+    corners, outsides = _outlines(road)
+    on_ego = _covers(corners[0], outsides[0], lanes * _LANE_CODE + rows)
     cells = jnp.where((car == 0) & on_ego, road.speed[0], cells)
     return jnp.where(_on_grid(lanes, rows), cells / EMPTY, 0)
 

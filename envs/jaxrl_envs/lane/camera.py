@@ -19,7 +19,7 @@ _WINDOW_AHEAD = 2.4  # tiles from the camera to the window's middle
 def photograph(
     track: Track, pose: Pose, look: Appearance, seed: jax.Array, height: int, width: int
 ) -> jax.Array:
-    """[height, width, 3] bytes. `seed` makes the sensor's noise."""
+    """[height, width, 3] bytes. `seed`, from 0 up, makes the sensor's noise."""
     size, eye = track.tile_size, pose.shifted(look.camera_ahead, look.camera_left)
     cos, sin = jnp.cos(pose.heading), jnp.sin(pose.heading)
 
@@ -84,7 +84,16 @@ def photograph(
             lit * light * surface + (1 - land) * sky + look.noise * _signed(noise, 8 * channel + 8)
         )
         packed |= jnp.uint32(jnp.int32(jnp.clip(255 * value + 0.5, 0, 255))) << 8 * channel
+    packed = jax.lax.platform_dependent(packed, seed, cpu=_finished, default=lambda x, _: x)
     return jax.lax.bitcast_convert_type(packed, jnp.uint8)[..., :3]
+
+
+def _finished(pixels: jax.Array, seed: jax.Array) -> jax.Array:
+    """The same pixels, through a loop that never runs, since no seed is negative.
+
+    Otherwise XLA's CPU compiler draws them anew inside each reader, one at a time: 50 times slower.
+    """
+    return jax.lax.while_loop(lambda c: c[1] < 0, lambda c: (~c[0], ~c[1]), (pixels, seed))[0]
 
 
 def _codes(

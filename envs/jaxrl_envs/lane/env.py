@@ -67,7 +67,7 @@ class Lane(Env):
     delay: float = number(0.15, "Seconds before a command acts.", ge=0, le=0.3)
     start_offset: float = number(0.05, "The most that a start is off-centre, m.", ge=0, le=0.08)
     start_angle: float = number(0.3, "The most that it is askew, radians.", ge=0, le=1)
-    offset_cost: float = number(4.0, "Taken from a step's reward for each metre off-centre.", ge=0)
+    offset_cost: float = number(1.5, "Taken from a step's reward for each metre off-centre.", ge=0)
     crash_cost: float = number(10.0, "Taken for leaving the road.", ge=0)
 
     def __init__(self, **values: Any) -> None:
@@ -110,7 +110,7 @@ class Lane(Env):
     def reset(self, key: jax.Array) -> Drive:
         return self.place(key, self.start_offset, self.start_angle)
 
-    def place(self, key: jax.Array, offset: float, angle: float) -> Drive:
+    def place(self, key: jax.Array, offset: float | jax.Array, angle: float | jax.Array) -> Drive:
         """At rest in a lane of any map, up to this far off-centre and askew."""
         key, map_key, look_key, noise_key = jax.random.split(key, 4)
         draws = jax.random.uniform(key, (8,), jnp.float32)
@@ -171,13 +171,13 @@ class Lane(Env):
         return self.photograph(state) if self.observation == "camera" else state.lane_poses.ravel()
 
     def photograph(self, state: Drive, plain: bool = False) -> jax.Array:
-        """The camera's image: as this episode looks, or from the same pose with nothing randomised."""
+        """The camera's image: as this episode looks, or with nothing randomised."""
         look = appearance.PLAIN if plain else state.look
         track, (height, width, _) = self._track(state.map), self.image_shape
         return camera.photograph(track, state.robot.pose, look, state.noise_seed, height, width)
 
     def measures(self, state: Drive) -> dict[str, Any]:
-        """The medians are the AI Driving Olympics' metrics. Time lost to a crash counts as standing."""
+        """The medians are the AI Driving Olympics'. Time lost to a crash counts as standing."""
         tally = state.tally
         return {
             "progress_mps": tally.progress * STEPS_PER_SECOND / self.max_steps,

@@ -66,6 +66,7 @@ def _letter(cell: Any, where: str) -> str:
         return _NO_ROAD[kind]
     if kind not in _ROADS or heading not in ("", *"enws"):
         raise UsageError(
-            f"{where}: {cell[:30]!r} is not one of {', '.join(_ROADS | _NO_ROAD)}, with /N, /E, /S or /W"
+            f"{where}: {cell[:30]!r} is not one of {', '.join(_ROADS | _NO_ROAD)}, "
+            "with /N, /E, /S or /W"
         )
     return _ROADS[kind]["enws".index(heading)]
