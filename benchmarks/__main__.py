@@ -11,6 +11,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         training.environment,
+        training.simulators,
         training.dqn,
         training.ddpg,
         training.convolution,

@@ -16,6 +16,8 @@ from benchmarks.harness import (
 )
 from jaxrl.bench.workloads import time_environment, time_training
 from jaxrl.engine import devices
+from jaxrl.runs.display import short
+from jaxrl_envs.deeptraffic import DeepTraffic
 
 REPEATS = 3
 
@@ -46,6 +48,17 @@ def environment() -> Iterator[Result]:
         other = peer("plain", name="environment", work={"copies": copies, "steps": 1000}, repeats=5)
         title = f"CartPole alone, {copies:,} copies, against gymnax"
         yield compare_rates(title, ours.steps, ours.seconds, other["seconds"])
+
+
+def simulators() -> Iterator[Result]:
+    """The originals do not run in Python beside us, so these have no peer."""
+    scale = 1 if devices.on_cpu() else 64
+    for cars, steps in ((1, 67 * 4), (11, 667 * 2)):
+        ours = time_environment("deeptraffic", 512 * scale, steps, 5, divided=True, cars=cars)
+        frames = ours.steps_per_second * 2000 / DeepTraffic(cars=cars).decisions
+        yield Result(f"DeepTraffic, cars={cars}, a 7×40 view", f"{short(frames)} frames/s")
+    ours = time_environment("lane", 128 * scale, 600, 5, divided=True, observation="camera")
+    yield Result("The lane with its camera, randomised", f"{short(ours.steps_per_second)} steps/s")
 
 
 def dqn() -> Iterator[Result]:

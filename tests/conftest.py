@@ -9,6 +9,12 @@ if "JAXRL_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="jaxrl-test-cache-")
     os.environ["JAXRL_TEST_CACHE"] = os.environ["XDG_CACHE_HOME"] = _cache.name
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+# Most of the suite's time is compilation, which XLA's older code generator halves. The run on the
+# newest JAX covers the generator that users get.
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    )
 jax.config.update("jax_num_cpu_devices", 4)
 
 

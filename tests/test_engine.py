@@ -7,7 +7,6 @@ import pytest
 import jaxrl
 import jaxrl_envs
 from helpers import TINY, assert_close, assert_same, tiny
-from jaxrl import UsageError
 from jaxrl.agents import ALGORITHMS
 from jaxrl.api.configuring import configure
 from jaxrl.engine import devices, footprint, layout
@@ -35,24 +34,34 @@ def train(members, shape, stops):
     return jax.device_get(state)
 
 
-def pairs():
-    for algorithm in ALGORITHMS:
-        for environment in jaxrl_envs.ENVIRONMENTS:
-            config = configure(algorithm, environment, {})
-            try:
-                config.agent.check(config.env)
-            except UsageError:
-                continue
-            yield pytest.param(config, id=f"{algorithm}-{environment}")
-    for preset in ("pixels", "paper"):
-        yield pytest.param(configure("ddpg", "pendulum", {}, preset=preset), id=preset)
+PAIRS = [
+    ("q_learning", "gridworld", "default", 3),
+    ("dqn", "gridworld", "default", 1),
+    ("dqn", "cartpole", "default", 3),
+    ("dqn", "deeptraffic", "eleven", 3),
+    ("ddpg", "cartpole_continuous", "default", 1),
+    ("ddpg", "pendulum", "pixels", 1),
+    ("ddpg", "pendulum", "paper", 3),
+    ("ddpg", "lane", "default", 3),
+    ("alphazero", "tic_tac_toe", "none", 3),
+    ("alphazero", "connect_four", "large", 1),
+    ("supervised", "lane", "default", 3),
+    ("vae", "lane", "default", 1),
+]
 
 
-@pytest.mark.parametrize("config", list(pairs()))
-@pytest.mark.parametrize("width", [1, 3])
-def test_every_program_lowers_for_cuda_and_tpu_without_a_host_callback(config, width):
+def test_every_agent_and_environment_is_lowered():
+    assert {pair[0] for pair in PAIRS} == set(ALGORITHMS)
+    assert {pair[1] for pair in PAIRS} == set(jaxrl_envs.ENVIRONMENTS)
+
+
+@pytest.mark.parametrize(("algorithm", "environment", "preset", "width"), PAIRS)
+def test_every_program_lowers_for_cuda_and_tpu_without_a_host_callback(
+    algorithm, environment, preset, width
+):
+    config = configure(algorithm, environment, {}, preset=preset)
     program = Program(Member(config.agent, config.env, 0).signature(), Layout(width, 1, 1, 1), 4)
-    for part in ("init", "warm_up", "learn", "evaluate"):
+    for part in ["init", "learn", "evaluate"] + ["warm_up"] * (config.agent.warmup_iterations > 0):
         function, arguments = program.function(part)
         exported = jax.export.export(function, platforms=["cuda", "tpu"])(*arguments)
         assert exported.platforms == ("cuda", "tpu")

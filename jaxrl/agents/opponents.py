@@ -41,4 +41,4 @@ def opponent(name: str, env: Env) -> Player:
 
 def usual_opening(env: Env) -> int:
     """Enough random moves to vary the games, and too few to decide many of them."""
-    return min(4, max(1, env.max_steps // 9))
+    return min(4, max(1, env.max_steps // 20))

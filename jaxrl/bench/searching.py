@@ -12,7 +12,7 @@ import numpy as np
 
 import jaxrl_envs
 from jaxrl import search
-from jaxrl.bench.workloads import Timing, seconds_of
+from jaxrl.bench.workloads import Timing, over_devices, seconds_of
 from jaxrl.engine import devices
 from jaxrl.networks.mlp import MLP
 from jaxrl.search.planning import step_each
@@ -76,10 +76,6 @@ def _program(rule: str, games: int, simulations: int) -> Any:
 
         return search.plan(jaxrl_envs.key(0), env, states, evaluate, chosen, simulations)
 
-    mesh = jax.sharding.Mesh(jax.devices()[: math.gcd(games, jax.device_count())], "games")
-    each, common = jax.P("games"), jax.P()
-    divided = jax.shard_map(
-        run, mesh=mesh, in_specs=(common, common, each), out_specs=each, check_vma=False
-    )
+    divided = over_devices(run, math.gcd(games, jax.device_count()), common=2)
     lowered = jax.jit(divided).lower(weights(), np.float32(1), positions(games, 2)[1])
     return lowered.compile(devices.compiler_options(one_core_each=True))

@@ -15,6 +15,13 @@ from jaxrl.runs.summary import versions
 from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import LIBRARIES
 
+# A name, a remark, copies, steps and parameters.
+_SIMULATORS: tuple[tuple[str, str, int, int, dict[str, Any]], ...] = (
+    ("deeptraffic", "; a step is 30 frames", 512, 134, {}),
+    ("deeptraffic 11 cars", "; a step is 3 frames", 512, 667, {"cars": 11}),
+    ("lane camera", "; 80×60, randomised", 128, 300, {"observation": "camera"}),
+    ("lane state", "", 1024, 900, {}),
+)
 # Presets that take minutes. One whose library is not installed is left out.
 _SHORTENED = (
     ("ddpg swing-up", "ddpg", "cartpole_continuous", "swingup", 204_800),
@@ -24,6 +31,11 @@ _SHORTENED = (
     ("alphazero tic-tac-toe", "alphazero", "tic_tac_toe", "default", 102_400),
     ("alphazero connect four", "alphazero", "connect_four", "default", 102_400),
     ("alphazero go", "alphazero", "pgx:go_9x9", "default", 4096),
+    ("dqn deeptraffic", "dqn", "deeptraffic", "default", 102_400),
+    ("dqn deeptraffic 11 cars", "dqn", "deeptraffic", "eleven", 512_000),
+    ("ddpg lane", "ddpg", "lane", "default", 512_000),
+    ("pretrain supervised", "supervised", "lane", "default", 20_480),
+    ("pretrain vae", "vae", "lane", "default", 10_240),
 )
 
 
@@ -53,9 +65,14 @@ def _workloads(quick: bool) -> Iterator[tuple[str, str, Callable[[], Timing]]]:
     """An accelerator gets larger sizes, enough to fill it."""
     repeats, scale = (3 if quick else 7), (1 if devices.on_cpu() else 64)
     copies, members = 4096 * scale, 8 * scale
-    for name in ENVIRONMENTS:
+    for name in (name for name in ENVIRONMENTS if name not in ("deeptraffic", "lane")):
         measure = functools.partial(time_environment, name, copies, 1000, repeats)
         yield name, f"{copies:,} copies, random actions", measure
+    for name, remark, size, steps, parameters in _SIMULATORS[:: 2 if quick else 1]:
+        measure = functools.partial(
+            time_environment, name.split()[0], size * scale, steps, repeats, True, **parameters
+        )
+        yield name, f"{size * scale:,} copies over all devices, random actions{remark}", measure
 
     def training(algorithm: str, environment: str, **settings: Any) -> Callable[[], Timing]:
         return functools.partial(time_training, algorithm, environment, repeats, **settings)

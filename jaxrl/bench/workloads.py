@@ -1,5 +1,6 @@
 """Timing one piece of work. Compilation is reported apart, and the time is a median."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxrl_envs
 from jaxrl.api.training import train
@@ -26,10 +28,19 @@ class Timing(NamedTuple):
         return self.steps / statistics.median(self.seconds)
 
 
-def time_environment(name: str, copies: int, steps: int, repeats: int) -> Timing:
-    """Random actions with auto-reset. Every observation and reward is used, so none is skipped."""
+def time_environment(
+    name: str, copies: int, steps: int, repeats: int, divided: bool = False, **parameters: Any
+) -> Timing:
+    """Random actions with auto-reset. Every observation and reward is used, so none is skipped.
+
+    If `divided`, each device takes a share of the copies.
+    """
     devices.set_up()
-    env = jaxrl_envs.make(name)
+    env, parts = (
+        jaxrl_envs.make(name, **parameters),
+        math.gcd(copies, jax.device_count()) if divided else 1,
+    )
+    all_steps, copies = copies * steps, copies // parts
     Carry = tuple[Batch, jax.Array]
 
     def vector_step(carry: Carry, keys: jax.Array) -> tuple[Carry, None]:
@@ -42,15 +53,23 @@ def time_environment(name: str, copies: int, steps: int, repeats: int) -> Timing
         seen = envs.observation.reshape(copies, -1).sum(axis=1)
         return (envs, total + seen + step.reward), None
 
-    def play(seed: int) -> jax.Array:
-        reset_key, key = jax.random.split(jaxrl_envs.key(seed))
+    def play(seed: jax.Array) -> jax.Array:
+        reset_key, key = jax.random.split(jaxrl_envs.key(seed[0]))
         start = (Batch.reset(env, reset_key, copies), jnp.zeros(copies))
         return jax.lax.scan(vector_step, start, jax.random.split(key, (steps, 2)))[0][1]
 
-    began = time.perf_counter()
-    program = jax.jit(play).lower(0).compile(devices.compiler_options(one_core_each=False))
+    seeds, began = np.arange(parts, dtype=np.uint32), time.perf_counter()
+    lowered = jax.jit(over_devices(play, parts)).lower(seeds)
+    program = lowered.compile(devices.compiler_options(one_core_each=parts > 1))
     compile_seconds = time.perf_counter() - began
-    return Timing(copies * steps, seconds_of(lambda: program(0), repeats), compile_seconds)
+    return Timing(all_steps, seconds_of(lambda: program(seeds), repeats), compile_seconds)
+
+
+def over_devices(function: Callable[..., Any], parts: int, common: int = 0) -> Callable[..., Any]:
+    """Its last argument, after `common` others, is divided along its first axis."""
+    mesh, each = jax.sharding.Mesh(jax.devices()[:parts], "parts"), jax.P("parts")
+    inputs = (*[jax.P()] * common, each)
+    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=each, check_vma=False)
 
 
 def seconds_of(work: Callable[[], Any], repeats: int) -> list[float]:

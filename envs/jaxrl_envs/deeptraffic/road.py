@@ -152,13 +152,14 @@ def _wander(road: Road, directions: jax.Array) -> Road:
         return jnp.where((directions != 0) & (number < before), number, -1).max(axis=0)
 
     def check(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        lanes, car = carry
+        changers, car = carry
         x, y, lane, throttle, direction = (_of_car(each, car) for each in (*road[:4], directions))
-        lane = _lane_after(x, y, lane, throttle, direction, footprints)
-        return jnp.where(number == car, lane, lanes), last_waiting(car)
+        changes = _lane_after(x, y, lane, throttle, direction, footprints) != lane
+        return changers | jnp.int32(changes) << jnp.maximum(car, 0), last_waiting(car)
 
-    start = road.lane, last_waiting(CARS)
-    return road._replace(lane=jax.lax.while_loop(lambda c: c[1].max() >= 0, check, start)[0])
+    start = jnp.zeros_like(road.lane[0]), last_waiting(CARS)  # a bit for each car that changes
+    changers, _ = jax.lax.while_loop(lambda carry: carry[1].max() >= 0, check, start)
+    return road._replace(lane=road.lane + directions * (changers >> number & 1))
 
 
 def _lane_after(
