@@ -168,7 +168,7 @@ def test_an_export_computes_what_the_policy_does(tmp_path):
     np.testing.assert_allclose(
         network(seen), run.policy().action_values(seen), rtol=2e-3, atol=2e-3
     )
-    assert re.findall(r'"num_neurons": (\d+)', file.read_text()) == ["6", "7", "5"]
+    assert re.findall(r'"num_neurons": (\d+)', file.read_text()) == ["36", "6", "7", "5"]
 
     config = run.path / "config.toml"
     config.write_text(

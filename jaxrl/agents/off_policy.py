@@ -17,7 +17,7 @@ from jaxrl.networks.mlp import Size, Widths
 from jaxrl.networks.torso import Torso, is_image, suited_layers
 from jaxrl.replay import FrameReplay, Replay, Sample
 from jaxrl.replay.steps import Ring
-from jaxrl_envs import Batch, Env, Transition, UsageError, count, fixed
+from jaxrl_envs import Batch, Env, Space, Transition, UsageError, count, fixed
 from jaxrl_envs.history import History, history
 
 
@@ -49,6 +49,9 @@ class OffPolicyAgent(GradientAgent):
     layer_norm: bool = fixed(True, "LayerNorm before each of the MLP's ReLUs.")
     normalize_observations: bool = fixed(True, "By their running mean and variance.")
     observation_clip: float = fixed(CLIP, "The limit of a normalised observation; 0 is none.", ge=0)
+    observation_knots: tuple[float, ...] = fixed(
+        (), "For each knot k, the network also gets max(k − observation, 0).", max_length=16
+    )
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
 
     history: History = pydantic.Field(default=History(), exclude=True)
@@ -82,7 +85,7 @@ class OffPolicyAgent(GradientAgent):
     def init(self, key: jax.Array) -> OffPolicyState:
         space = self.observation_space
         normalised = self.normalize_observations and can_normalise(space)
-        normaliser = Normaliser.init(space.shape) if normalised else None
+        normaliser = Normaliser.init(self.expanded(_blank(space)).shape[1:]) if normalised else None
         return OffPolicyState(
             self.init_learner(key), normaliser, self.ring.empty(), self.init_explorer()
         )
@@ -94,7 +97,7 @@ class OffPolicyAgent(GradientAgent):
         envs, rollout, explorer = self.gather(explore_key, state, envs, clock)
         replay, normaliser = self.ring.add(state.replay, rollout, clock.iteration), state.normaliser
         if normaliser is not None:
-            normaliser = normaliser.update(rollout.observation, clock.mean)
+            normaliser = normaliser.update(self.expanded(rollout.observation), clock.mean)
         if clock.warming_up:
             return OffPolicyState(state.learner, normaliser, replay, explorer), envs, {}
 
@@ -144,14 +147,21 @@ class OffPolicyAgent(GradientAgent):
     def init_torso(self, key: jax.Array) -> tuple[jax.Array, Any]:
         """An example of its output, and its parameters."""
         space = self.observation_space
-        example = features(space, jnp.zeros((1, *space.shape), space.dtype), None)
+        example = features(space, self.expanded(_blank(space)), None)
         output, variables = self.torso.init_with_output(key, example)
         return jnp.asarray(output), variables.get("params", {})
+
+    def expanded(self, observations: jax.Array) -> jax.Array:
+        """Knots let the normaliser stretch a narrow range of values in which much is said."""
+        below = [nn.relu(knot - observations) for knot in self.observation_knots]
+        return jnp.concatenate([observations, *below], axis=-1) if below else observations
 
     def encode(
         self, torso: Any, normaliser: Normaliser | None, observations: jax.Array
     ) -> jax.Array:
-        inputs = features(self.observation_space, observations, normaliser, self.observation_clip)
+        inputs = features(
+            self.observation_space, self.expanded(observations), normaliser, self.observation_clip
+        )
         return jnp.asarray(self.torso.apply({"params": torso}, inputs))
 
     def users_network(self, outputs: int, key: jax.Array, example: jax.Array) -> Any:
@@ -165,6 +175,9 @@ class OffPolicyAgent(GradientAgent):
 
     def check(self, env: Env) -> None:
         super().check(env)
+        space = env.observation_space
+        if self.observation_knots and not (can_normalise(space) and space.shape):
+            raise UsageError("observation_knots needs observations that are arrays of floats.")
         if self.ring.rollouts * self.rollout_steps < self.turns:
             raise UsageError(
                 f"Replay must hold a turn of each of {self.turns} players in every environment. "
@@ -181,3 +194,7 @@ class OffPolicyAgent(GradientAgent):
     @property
     def warmup_iterations(self) -> int:
         return -(-self.warmup_steps // self.steps_per_iteration)
+
+
+def _blank(space: Space) -> jax.Array:
+    return jnp.zeros((1, *space.shape), space.dtype)

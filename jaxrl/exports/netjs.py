@@ -81,6 +81,11 @@ def _dense_layers(agent: DQN, policy: Any) -> list[Layer]:
     if agent.dueling:
         kernel, bias = (x[:1] + x[1:] - x[1:].mean(axis=0) for x in layers[-1])
         layers[-1] = kernel, bias
+    if knots := agent.observation_knots:  # no cell is negative, so a ReLU passes them unchanged
+        same = np.eye(*agent.observation_space.shape)
+        layers.insert(
+            0, (np.vstack([same, *[-same] * len(knots)]), np.repeat([0, *knots], len(same)))
+        )
     return layers
 
 
@@ -89,7 +94,7 @@ def _as_json(layers: list[Layer]) -> list[dict[str, Any]]:
         return {"out_depth": width, "out_sx": 1, "out_sy": 1, "layer_type": kind, **fields}
 
     def volume(values: np.ndarray) -> dict[str, Any]:
-        numbers = {str(index): float(f"{value:.9g}") for index, value in enumerate(values)}
+        numbers = {str(index): float(f"{value:.9g}") or 0 for index, value in enumerate(values)}
         return {"sx": 1, "sy": 1, "depth": len(values), "w": numbers}
 
     written = [layer("input", layers[0][0].shape[1])]
