@@ -214,7 +214,9 @@ def test_eval_scores_positions_from_the_command_line(trained, tmp_path):
 
 def test_positions_read_the_same_however_they_were_saved(tmp_path):
     (tmp_path / "a").write_text(POSITIONS)
-    messy = "\n" + POSITIONS.upper().replace("\n", " \t\n\n").replace("1425", '"1 4 2 5"')
+    messy = "\n" + POSITIONS.upper().replace("EARLY", "early").replace("LATE", "late").replace(
+        "\n", " \t\n\n"
+    ).replace("1425", '"1 4 2 5"')
     (tmp_path / "b").write_text(messy, "utf-8-sig", newline="\r\n")
     assert_same(positions.read(tmp_path / "a", GAME), positions.read(tmp_path / "b", GAME))
 
@@ -229,6 +231,8 @@ def test_positions_read_the_same_however_they_were_saved(tmp_path):
         ("1425", "1426", "line 3: col5 is a legal move, but has no score"),
         ("\t0\t", "\tnan\t", "line 2: col5 is 'nan'"),
         ("\t0\t", "\t", "line 2: it has 10 columns, not 11"),
+        ("early", '"early', "line 2: it has 1 columns"),
+        ("1425", "1.4E+03", "format them as text"),
         ("\t", ",", "split by tabs"),
         (POSITIONS, "", "no positions"),
     ],

@@ -38,10 +38,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def supervised(folder):
-    return jaxrl.pretrain(
-        "supervised", "lane", out=folder / "supervised", total_steps=102_400, **ENCODER
-    )
+def supervised():
+    return jaxrl.pretrain("supervised", "lane", total_steps=102_400, **ENCODER)
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +125,7 @@ def test_what_does_not_fit_is_refused(supervised):
         with pytest.raises(
             UsageError, match=r"Set env\.observation=camera and env\.image_height=18"
         ):
-            jaxrl.train("ddpg", "lane", encoder=supervised.path, **settings)
+            jaxrl.train("ddpg", "lane", encoder=supervised, **settings)
     with pytest.raises(UsageError, match="Pretraining needs lane"):
         jaxrl.pretrain("vae", "cartpole")
     with pytest.raises(UsageError, match="Unknown kind of pretraining"):

@@ -104,6 +104,8 @@ def test_a_submission_reads_as_people_write_them(tmp_path):
     for old, new in (
         ("draw_net();", "if (state[3] < 1) action = 3;"),
         ("forward(state)", "forward(f(state))"),
+        ("return action", "return safe(action)"),
+        ("draw_net();", "action %= 3;"),
     ):
         assert not read(tmp_path, SUBMISSION.replace(old, new))[1]
 
@@ -116,6 +118,7 @@ def test_a_submission_reads_as_people_write_them(tmp_path):
         "lanesSide = 0; lanesSide++;",
         "lanesSide = side;",
         "if (a) lanesSide = 1;",
+        "window['lanesSide'] = side;",
         "if (a) { lanesSide = 1; }",
     ],
 )
@@ -132,10 +135,11 @@ def test_a_setting_that_is_no_plain_number_is_named_and_can_be_given(tmp_path, s
         ('"fc"', '"conv"', "Layer 2 of the network is 'conv'"),
         ("temporal_window = 1", "temporal_window = 0", "takes 41 inputs, but .* make 18"),
         ("temporal_window = 1", "temporal_window = depth()", "temporal_window is not a plain"),
+        ("opt.epsilon", "if (a)\nopt.epsilon", "epsilon_test_time is not a plain"),
         ("const patchesBehind = 1", "", "does not set patchesBehind"),
         ("lanesSide = 1;", "lanesSide = 1e9;", "less than or equal to 20"),
         ("fromJSON", "toJSON", "no trained network"),
-        ("0, 1, 0, 0, 0]}}]});\n}", "0, 1", "damaged"),
+        ("0, 1, 0, 0, 0]}}]});\n}", "0, 1", "cut short"),
         ("0, 1, 0, 0, 0]", "0, 1]", "2 numbers where 5 belong"),
         ("0, 1, 0, 0, 0]", "0, null, 0, 0, 0]", "not finite"),
         ("0, 1, 0, 0, 0]", "[" * 100_000, "damaged"),

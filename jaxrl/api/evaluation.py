@@ -1,5 +1,6 @@
 """Scoring a stored policy: on fresh episodes, against an opponent, or on solved positions."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from jaxrl.api.subject import SeedSettings, SubjectSettings
 from jaxrl.engine import devices
 from jaxrl.engine.member import Member, Stream
 from jaxrl.runs import positions, toml
-from jaxrl.runs.folder import Folder
 from jaxrl.runs.run import Run
 from jaxrl.runs.scores import reported_scores
 from jaxrl.runs.settings import MAX_EPISODES
@@ -25,13 +25,8 @@ from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import unknown
 
 _NODES_AT_ONCE = 2**18  # of all the trees in a batch of positions
-_MATCH_KEYS = {
-    "opponent",
-    "opening_moves",
-    "opponent_member",
-    "opponent_snapshot",
-    "opponent_simulations",
-}
+_RIVAL_KEYS = {"opponent_member", "opponent_snapshot", "opponent_simulations"}
+_MATCH_KEYS = {"opponent", "opening_moves", *_RIVAL_KEYS}
 
 
 class EpisodeSettings(SeedSettings):
@@ -62,8 +57,7 @@ class EvalSettings(SubjectSettings, EpisodeSettings):
     @pydantic.field_validator("opponent", "positions", mode="before")
     @classmethod
     def _as_text(cls, value: object) -> object:
-        value = value.path if isinstance(value, Run) else value
-        return str(value) if isinstance(value, Path | int) else value
+        return str(Path(value)) if isinstance(value, os.PathLike) else value
 
 
 def evaluate(
@@ -86,9 +80,10 @@ def evaluate(
     """
     devices.set_up()
     env_params = toml.nested({"env": env_params or {}}).get("env", {})
-    is_folder = isinstance(path, Run) or Path(path).expanduser().is_dir()
+    place = Path(path).expanduser()
+    is_folder = place.is_dir()
     if not is_folder and (member, snapshot) != (None, None):
-        Folder(str(path)).require_run()
+        raise UsageError(f"{place} is not a run folder, so it has no members or snapshots.")
     if "baseline" in settings:
         if is_folder:
             run, member = open_run(path, trust=trust).choose(member)
@@ -98,8 +93,8 @@ def evaluate(
         scores = _of_baseline(
             env.for_evaluation(), str(settings.pop("baseline")).lower(), EpisodeSettings(**settings)
         )
-    elif not is_folder and Path(str(path)).suffix.lower() == ".js":
-        scores = _of_submission(Path(str(path)).expanduser(), env_params, settings)
+    elif not is_folder and place.suffix.lower() == ".js":
+        scores = _of_submission(place, env_params, settings)
     else:
         run, member = open_run(path, trust=trust).choose(member)
         scores = _of_policy(run, member, snapshot, env_params, settings)
@@ -146,8 +141,8 @@ def _of_policy(
     if (idle := sorted(_MATCH_KEYS & settings.keys())) and not subject.env.competitive:
         raise UsageError(f"{idle[0]} needs a game between opponents.")
     if chosen.positions:
-        for key in idle + ["episodes"] * ("episodes" in settings):
-            raise UsageError(f"With positions no games are played, so {key} has no use.")
+        if idle := sorted({*_MATCH_KEYS, "episodes"} & settings.keys()):
+            raise UsageError(f"With positions no games are played, so {idle[0]} has no use.")
         scores = _on_positions(subject, policy.parameters, Path(chosen.positions).expanduser())
     elif subject.env.competitive:
         scores = _in_match(subject, policy.parameters, chosen, run)
@@ -173,8 +168,8 @@ def _in_match(subject: Member, parameters: Any, chosen: EvalSettings, run: Run) 
     opening = opponents.usual_opening(subject.env) if opening is None else opening
     rival = None
     if opponents.is_built_in(name):
-        for key in chosen.model_fields_set & (_MATCH_KEYS - {"opponent", "opening_moves"}):
-            raise UsageError(f"{key} is for an opponent that is a run, not for {name}.")
+        if idle := sorted(chosen.model_fields_set & _RIVAL_KEYS):
+            raise UsageError(f"{idle[0]} is for an opponent that is a run, not for {name}.")
     elif not Path(name).expanduser().is_dir():
         raise UsageError(f"The opponent {name!r} is not random, mcts:SIMULATIONS or a run folder.")
     else:

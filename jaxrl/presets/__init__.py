@@ -33,6 +33,6 @@ def get(algorithm: str, environment: str, name: str, given: Mapping[str, Any]) -
         for key, usual in preset.pop("default_unless", {}).items():
             table, _, setting = key.rpartition(".")
             value = (given.get(table, {}) if table else given).get(setting, usual)
-            if name == "default" and str(value).lower() != str(usual):
+            if name == "default" and (value.lower() if isinstance(value, str) else value) != usual:
                 name = other
     return dict(presets[name])

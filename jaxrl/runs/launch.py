@@ -11,7 +11,7 @@ import jax
 
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.layout import Layout
-from jaxrl.runs import checkpoints, encoders, files
+from jaxrl.runs import checkpoints, encoders, files, products
 from jaxrl.runs.config import Config
 from jaxrl.runs.display import Display
 from jaxrl.runs.folder import Folder
@@ -120,10 +120,8 @@ class Launch:
             write_summary()
 
     def write_products(self, population: Population) -> None:
-        if hosts.is_primary() and not self.temporary:
-            from jaxrl.runs import products
-
-            products.write(self.folder, population)
+        if hosts.is_primary():
+            products.write(self.folder, population, with_curve=not self.temporary)
 
     def finish(self, population: Population, tasks: list[Task]) -> None:
         """Do whatever a stopped run has left to do, which may be only its summary or curve."""

@@ -99,7 +99,8 @@ def _checked(observations: ArrayLike, space: Space) -> np.ndarray:
         raise UsageError(f"Observations must be of shape [{wanted}], not {list(batch.shape)}.")
     if isinstance(space, Discrete) and not space.contains(batch):
         raise UsageError(f"Observations must be whole numbers from 0 to {space.n - 1}.")
-    if space.dtype == "uint8" != batch.dtype and not np.array_equal(batch, batch.astype(np.uint8)):
+    is_converted = space.dtype == "uint8" and batch.dtype != np.uint8
+    if is_converted and not np.array_equal(batch, batch.astype(np.uint8)):
         raise UsageError("Observations must be bytes, as the environment gives them.")
     return batch.astype(space.dtype, copy=False)
 

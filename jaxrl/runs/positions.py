@@ -40,9 +40,9 @@ def read(path: Path, env: Env) -> Solved:
     actions = {name: action for action, name in enumerate(env.board.move_names)}
     for index, (number, cells) in enumerate(lines.items()):
         try:
-            played = _moves(cells["moves"], env.board, actions, env.max_steps)
+            played = _moves(cells["moves"].lower(), env.board, actions, env.max_steps)
             moves[index, : len(played)] = played
-            scores[index] = [_score(name, cells[name]) for name in columns]
+            scores[index] = [_score(name, cells[name].lower()) for name in columns]
         except ValueError as error:
             raise UsageError(f"{path}, line {number}: {error}.") from None
 
@@ -88,12 +88,17 @@ def _read_table(path: Path, needed: list[str]) -> dict[int, dict[str, str]]:
     with files.reading(path):
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB.")
-        reader = csv.reader(path.read_text("utf-8-sig").lower().split("\n"), delimiter="\t")
-        numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        # Labels apart, all that matters is ASCII.
+        lines = path.read_text("utf-8-sig", errors="replace").split("\n")
+        if "\0" in lines[0]:
+            raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        # A line at a time, so that a stray quote cannot swallow the next.
+        cells = (next(csv.reader([line], delimiter="\t"), []) for line in lines)
+        numbered = list(enumerate(([cell.strip() for cell in row] for row in cells), 1))
     rows = {number: row for number, row in numbered if any(row)}
     if len(rows) < 2:
         raise UsageError(f"{path} holds no positions.")
-    header = rows.pop(min(rows))
+    header = [name.lower() for name in rows.pop(min(rows))]
     for name in needed:
         if header.count(name) != 1:
             raise UsageError(
@@ -101,13 +106,16 @@ def _read_table(path: Path, needed: list[str]) -> dict[int, dict[str, str]]:
                 f"split by tabs, but has {name} {header.count(name)} times."
             )
     width = max(index for index, name in enumerate(header) if name) + 1
+    least = max(map(header.index, needed)) + 1
     for number, row in rows.items():
-        if len(row) < width or any(row[width:]):
+        if len(row) < least or any(row[width:]):
             raise UsageError(f"{path}, line {number}: it has {len(row)} columns, not {width}.")
     return {number: dict(zip(header, row, strict=False)) for number, row in rows.items()}
 
 
 def _moves(text: str, board: Board, actions: dict[str, int], most: int) -> list[int]:
+    if "e+" in text:
+        raise ValueError(f"a spreadsheet has rounded its moves to {text[:20]}; format them as text")
     names = re.findall(r"\S" if board.is_numbered else r"\S+", text)
     if len(names) > most:
         raise ValueError(f"it has {len(names):,} moves, and no game has more than {most}")

@@ -95,5 +95,8 @@ class Run:
     def _waves(self) -> list[Wave]:
         return self.folder.waves()
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         return f"<Run of {self.population.title} in {self.path}>"

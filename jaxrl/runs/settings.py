@@ -1,5 +1,6 @@
 """The settings of a run that belong to neither the agent nor the environment."""
 
+import os
 from pathlib import Path
 from typing import Literal, Self
 
@@ -71,7 +72,7 @@ class RunSettings(Settings):
         """A run may be resumed from another folder."""
         return (
             str(Path(value).expanduser().absolute())
-            if value and isinstance(value, str | Path)
+            if value and isinstance(value, str | os.PathLike)
             else value
         )
 

@@ -1,5 +1,6 @@
 """From a net.js file to its settings and network."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,9 @@ VIEW = {
     "patchesAhead": "patches_ahead",
     "patchesBehind": "patches_behind",
 }
-SETTINGS = (*VIEW, "otherAgents", "temporal_window", "epsilon_test_time")
+_VARIABLES = (*VIEW, "otherAgents", "temporal_window")
+_OPTIONS = ("temporal_window", "epsilon_test_time")  # of the Brain; they override a variable
+SETTINGS = {*_VARIABLES, *_OPTIONS}
 
 
 class Brain(Settings):
@@ -46,16 +49,22 @@ def read(
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB.")
         # Only a comment or a string could hold more than ASCII, and neither matters.
-        script = Script(path.read_text("utf-8-sig", errors="replace"))
+        try:
+            script = Script(path.read_text("utf-8-sig", errors="replace"))
+        except json.JSONDecodeError as error:
+            raise UsageError(
+                f"{path}, line {error.lineno}: the weights are cut short, or are not strict JSON "
+                f"with quoted keys ({error.msg})."
+            ) from None
         if script.weights is None:
             raise UsageError(
-                f"{path} has no trained network: it must be UTF-8 text that passes one, as JSON, "
-                "to brain.value_net.fromJSON."
+                f"{path} has no trained network: it must be UTF-8 text with the weights written, "
+                "as JSON, inside brain.value_net.fromJSON(…)."
             )
         network = Network.from_json(script.weights, ACTIONS)
 
-    found = {name: script.variable(name) for name in SETTINGS[:5]}
-    found |= {name: v for name in SETTINGS[4:] if (v := script.option(name)) is not None}
+    found = {name: script.variable(name) for name in _VARIABLES}
+    found |= {name: v for name in _OPTIONS if (v := script.option(name)) is not None}
     spelling = {name.lower(): name for name in SETTINGS}
     for name, value in settings.items():
         if name.lower() not in spelling:
@@ -79,7 +88,7 @@ def read(
         if not isinstance(others, int | float) or others < 0 or others % 1:
             raise UsageError(f"otherAgents = {others!r}: it must be a whole number from 0.")
         parameters["cars"] = min(others + 1, MAX_CARS)
-    env = DeepTraffic(**parameters | dict(env_params))
+    env = DeepTraffic(**parameters | dict(env_params)).for_evaluation()
     seen = env.view.size
     brain = Brain(
         temporal_window=setting(

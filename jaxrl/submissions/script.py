@@ -10,13 +10,14 @@ MAX_TOKENS = 1_000_000  # outside the weights
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?(?:\*/|\Z)|<!\[CDATA\[|\]\]>(?=\s*(?:\Z|<|/))|<!--[^\n]*|\ufeff)
     |(?P<string>"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|`(?:[^`\\]|\\.)*+`?)
-    |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w$]))
+    |(?P<number>(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?(?![\w$]))
     |(?P<name>[\w$]+)
     |(?P<mark>[-+*/%&|^<>=!]=+|\+\+|--|=>|.)""",
     re.VERBOSE | re.DOTALL,
 )
 _REGULAR_EXPRESSION = re.compile(r"/(?:[^/\\\n\[]|\\.|\[[^\]\n]{0,200}\]){1,200}+/")
 _CHANGES = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "++", "--"}
+_GLOBAL_OBJECTS = {"window", "self", "globalThis"}
 _DECLARATIONS = {"var", "let", "const"}
 
 
@@ -25,6 +26,7 @@ class Token(NamedTuple):
     text: str
     line: int
     depth: int  # of braces
+    guards: bool = False  # it is the bracket that ends the head of an if, for or while
 
 
 _END = Token("mark", ";", 0, 0)
@@ -39,7 +41,7 @@ class Unknown(NamedTuple):
 class Script:
     def __init__(self, text: str) -> None:
         self.weights: Any = None  # the last JSON given to value_net.fromJSON
-        self._tokens = [_END, *self._scan(text), _END, _END, _END]
+        self._tokens = _with_dots([_END, *self._scan(text), _END, _END, _END])
 
     def variable(self, name: str, before: int | None = None) -> float | Unknown | None:
         """The last value given to a global. A helper function's own variable is not one."""
@@ -47,12 +49,14 @@ class Script:
         is_shadowed = False
         for index, token in enumerate(self._tokens[:before]):
             is_shadowed &= token.depth > 0
-            if token.text != name or self._tokens[index - 1].text == ".":
+            if token.text != name:
                 continue
             earlier, later = self._tokens[index - 1].text, self._tokens[index + 1].text
+            if earlier == "." and self._tokens[index - 2].text not in _GLOBAL_OBJECTS:
+                continue
             is_shadowed |= token.depth > 0 and earlier in _DECLARATIONS
             if not is_shadowed and (later in _CHANGES or earlier in ("++", "--")):
-                is_plain = later == "=" and not token.depth and not self._is_conditional(index)
+                is_plain = later == "=" and self._always_runs(index)
                 value = self._number(index + 2) if is_plain else Unknown(token.line)
         return value
 
@@ -64,6 +68,8 @@ class Script:
             around = self._tokens[index - 1].text + self._tokens[index + 1].text
             if around in ("{,", ",,", "{}", ",}") and self._tokens[index].depth:
                 return self.variable(name, index)
+            if around == ".=" and not self._always_runs(index):
+                return Unknown(self._tokens[index].line)
             if around in (".=", "{:", ",:"):
                 given = self._tokens[index + 2]
                 if given.kind != "name" or not self._ends_at(index + 2):
@@ -73,7 +79,7 @@ class Script:
         return None
 
     def only_asks_the_network(self) -> bool:
-        """Whether `learn` hands its first argument to `forward`, and has no branch or loop."""
+        """Whether `learn` returns what `forward` makes of its first argument, with no branch."""
         texts = [token.text for token in self._tokens]
         starts = [i for i, text in enumerate(texts) if text == "learn" and texts[i + 1] in "=("]
         if not starts or "(" not in texts[starts[-1] :] or "{" not in texts[starts[-1] :]:
@@ -84,8 +90,14 @@ class Script:
             if token.depth < depth:
                 break
             body.append(token.text)
-        is_straight = not {"if", "for", "while", "switch", "?"} & set(body)
-        return is_straight and f"forward({state})" in "".join(body) and body.count(state) == 1
+        code, asks = " ".join(body), rf"brain \. forward \( {re.escape(state)} \)"
+        if {"if", "for", "while", "switch", "?"} & set(body) or body.count(state) != 1:
+            return False
+        if kept := re.search(rf"(?<![\w$])([\w$]+) = {asks}(?= ;| [\w$])", code):
+            asks = re.escape(kept[1])
+            if len(re.findall(rf"(?<![\w$]){asks} (?:\S?=|\+\+|--) ", code)) > 1:
+                return False
+        return bool(re.search(rf"\breturn {asks}(?: ;|$)", code))
 
     def _number(self, index: int) -> float | Unknown:
         sign = self._tokens[index].text if self._tokens[index].text in ("+", "-") else ""
@@ -100,14 +112,17 @@ class Script:
         starts_anew = following.line > token.line and following.kind == "name"
         return following.text in (";", ",", "}") or starts_anew
 
-    def _is_conditional(self, index: int) -> bool:
-        earlier, token = self._tokens[index - 1 : index + 1]
-        return earlier.text in ("else", "?", ":", "&", "|", "=>") or (
-            earlier.text == ")" and earlier.line == token.line
-        )
+    def _always_runs(self, index: int) -> bool:
+        """Whether the assignment to this name, or to a path that ends in it, is unconditional."""
+        while self._tokens[index - 1].text == ".":
+            index -= 2
+        earlier = self._tokens[index - 1]
+        is_guarded = earlier.guards or earlier.text in ("else", "?", ":", "&", "|", "=>")
+        return not is_guarded and not self._tokens[index].depth
 
     def _scan(self, text: str) -> Iterator[Token]:
         position, line, depth, recent = 0, 1, 0, [";"] * 4
+        heads: list[bool] = []
         for _ in range(MAX_TOKENS):
             if not (match := _TOKEN.match(text, position)):
                 return
@@ -122,8 +137,31 @@ class Script:
             ):
                 kind, found, end = "string", match[0], match.end()
             if kind != "skip":
+                if found == "(":
+                    heads.append(recent[-1] in ("if", "for", "while"))
+                guards = found == ")" and bool(heads) and heads.pop()
                 depth = max(depth + (found == "{") - (found == "}"), 0)
                 recent = [*recent[1:], found]
-                yield Token(kind, found, line, depth)
+                yield Token(kind, found, line, depth, guards)
             line, position = line + text.count("\n", position, end), end
         raise ValueError(f"it has more than {MAX_TOKENS:,} tokens beside its weights")
+
+
+def _with_dots(tokens: list[Token]) -> list[Token]:
+    """`a["b"]` as `a.b`."""
+    result: list[Token] = []
+    for token in tokens:
+        if (
+            token.text == "]"
+            and result[-1].kind == "string"
+            and result[-2].text == "["
+            and result[-3].kind == "name"
+        ):
+            key = result.pop()
+            result[-1:] = [
+                key._replace(kind="mark", text="."),
+                key._replace(kind="name", text=key.text[1:-1]),
+            ]
+        else:
+            result.append(token)
+    return result

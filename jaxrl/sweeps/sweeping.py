@@ -3,13 +3,15 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from jaxrl import statistics
 from jaxrl.engine import hosts
-from jaxrl.runs import files, toml
+from jaxrl.runs import encoders, files, toml
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
 from jaxrl.runs.folder import Folder
@@ -51,7 +53,7 @@ def start(launch: Launch, spec: Spec) -> Sweep:
     """The same sweep in the same folder resumes."""
     folder = launch.folder
     if hosts.least(folder.config.exists() and folder.sweep.exists()):
-        if _read(folder, spec.base.code).as_toml(folder) != spec.as_toml(folder):
+        if not _is_same(_read(folder, spec.base.code), spec, folder):
             raise UsageError(f"{folder.path} holds another sweep, which is never overwritten.")
         return resume(launch, spec.base.code)
     with hosts.together():
@@ -125,6 +127,12 @@ def _score(run: Run) -> dict[str, Any]:
         "return_mean": mean and mean.value,
         "return_interval": [mean.low, mean.high] if mean and scores.size > 1 else None,
     }
+
+
+def _is_same(first: Spec, second: Spec, folder: Folder) -> bool:
+    paths = [Path(spec.base.run.encoder) for spec in (first, second) if spec.base.run.encoder]
+    weights = {ravel_pytree(encoders.read(path))[0].tobytes() for path in paths}
+    return first.as_toml(folder) == second.as_toml(folder) and len(weights) < 2
 
 
 def _read(folder: Folder, code: Code) -> Spec:

@@ -239,6 +239,9 @@ def test_cars_take_turns_and_each_is_paid_for_its_own_round():
     assert frame[:, 0].tolist() == [0, 3, 6, 30, 33, 36, 60, 63, 0]
     assert truncated[:, 0].tolist() == [False] * 7 + [True, False]
     assert env.unwrapped.decisions == 8
+    start = envs.slots.state.inner.road
+    assert (start.y[:, 1] < 10).all()
+    assert set(np.array(start.lane[:, 1])) == {0, 1}  # as with the official seeds
     assert len(set(envs.slots.finished_score.tolist())) > 10
     # On a free road: the ego at full throttle, car 1 at 1.7 less its cost, and car 2 sped up once.
     np.testing.assert_allclose(reward[2:5].max(axis=1), [3, 2.1 - 0.25, 2.16], atol=0.01)

@@ -21,6 +21,11 @@ from jaxrl_envs.spaces import Box, Discrete
 from jaxrl_envs.wrappers import select
 
 MAX_CARS = 11
+OFFICIAL_FRAMES, OFFICIAL_RUNS = 2000, 500
+
+# From the official seeds, 1 to 500, the original's generator never starts above this. So car 1
+# always starts in the front left corner, which moves some networks' scores by over 1 mph.
+_FIRST_DRAW = OFFICIAL_RUNS * 16807 / (2**31 - 1)
 
 
 class Traffic(NamedTuple):
@@ -36,7 +41,7 @@ class DeepTraffic(Env):
     """
 
     max_steps: int = pydantic.Field(default=INT32_MAX, exclude=True)  # `frames` ends a run
-    frames: int = count(2000, "Frames in a run. The official score takes 2,000.", le=100_000)
+    frames: int = count(OFFICIAL_FRAMES, "Frames in a run of training.", le=100_000)
     cars: int = count(1, "Controlled cars, which share a policy and decide in turn.", le=MAX_CARS)
     lanes_side: int = count(3, "Lanes seen to each side.", ge=0, le=20)
     patches_ahead: int = count(30, "Rows seen ahead of the car's front.", ge=0, le=200)
@@ -94,7 +99,7 @@ class DeepTraffic(Env):
 
     def reset(self, key: jax.Array) -> Traffic:
         draws = jax.random.uniform(key, (6, CARS), jnp.float32)
-        road = placement.start(draws[0], draws[1, 1:], self.cars)
+        road = placement.start(draws[0], draws[1, 1:].at[0].mul(_FIRST_DRAW), self.cars)
         road = rules.begin_frame(road, Draws(*draws[2:]), self.cars)
         return Traffic(road, jnp.full(self.num_players, rules.NOTHING, jnp.int32))
 
@@ -125,13 +130,16 @@ class DeepTraffic(Env):
     def observe(self, state: Traffic) -> jax.Array:
         return self.view.of(state.road, self.player(state))
 
+    def for_evaluation(self) -> "DeepTraffic":
+        return self.replace(frames=OFFICIAL_FRAMES)
+
     def measures(self, state: Traffic) -> dict[str, Any]:
         mph = jnp.floor(state.road.total / self.frames * MPH_PER_SPEED * 100) / 100
         return {"median_mph": Median(mph), "mean_mph": mph}
 
     @property
     def usual_episodes(self) -> int:
-        return 500
+        return OFFICIAL_RUNS
 
     @property
     def baselines(self) -> dict[str, Baseline]:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +29,27 @@ def read(path: Path) -> Map:
         raise UsageError(f"Cannot read the map {path}: {error.strerror}.") from None
     except RecursionError:
         raise UsageError(f"Cannot use the map {path}: it is nested too deeply.") from None
-    except (ValueError, yaml.YAMLError) as error:
-        raise UsageError(f"Cannot use the map {path}: {' '.join(str(error).split())}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise UsageError(f"Cannot use the map {path}: {line}{error.problem}.") from None
+    except yaml.YAMLError:
+        raise UsageError(f"Cannot use the map {path}: it is not UTF-8 text.") from None
+    except ValueError as error:
+        raise UsageError(f"Cannot use the map {path}: {error}.") from None
 
 
 @functools.lru_cache(maxsize=256)  # which also keeps the note on objects from being repeated
 def _parse(content: bytes, name: str) -> Map:
     if len(content) > MAX_BYTES:
         raise UsageError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-    document = yaml.load(content, yaml.BaseLoader)  # it makes only strings, lists and dicts
+    text = content.decode("utf-8-sig", "replace").replace("\t", " ")
+    document = yaml.load(text, yaml.BaseLoader)  # it makes only strings, lists and dicts
     entries = document.items() if isinstance(document, dict) else ()
     keys = {key.strip().lower(): value for key, value in entries}
     rows, size = keys.get("tiles"), keys.get("tile_size", _EARLY_TILE_SIZE)
     if not isinstance(rows, list) or not rows or not all(isinstance(row, list) for row in rows):
         raise UsageError("it needs tiles, a list of rows that are each a list")
-    if not isinstance(size, str) or not size.replace(".", "", 1).isdecimal():
+    if not isinstance(size, str) or not re.fullmatch(r"(\d++\.?\d*+|\.\d++)([eE][-+]?\d+)?", size):
         raise UsageError("tile_size must be a number of metres")
     require_rectangle([len(row) for row in rows])
     letters = [
