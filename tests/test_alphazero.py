@@ -128,6 +128,11 @@ def test_augmentation_turns_the_policy_with_the_board():
 
 
 @pytest.mark.slow
+def test_it_finds_the_shortest_way_through_a_grid_world():
+    assert jaxrl.train("alphazero", "gridworld", progress=False).returns == pytest.approx([0.8])
+
+
+@pytest.mark.slow
 def test_the_bare_network_never_loses_at_tic_tac_toe(trained):
     every = tic_tac_toe_positions()
     moves = trained.policy().act(jax.vmap(GAME.unwrapped.observe)(marks(every)))

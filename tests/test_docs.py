@@ -19,12 +19,16 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["environments.md", "extending.md", "sweeps.md", "export.md"])
+@pytest.mark.parametrize(
+    "name", ["environments.md", "extending.md", "sweeps.md", "export.md", "games.md"]
+)
 def test_examples_run(name, tmp_path):
     blocks = re.findall(
         r"```(python|sh|toml)\n(.*?)```", (ROOT / "docs" / name).read_text("utf-8"), re.S
     )
     assert blocks
+    if name == "games.md":  # its commands train, and one waits for a player
+        blocks = [block for block in blocks if block[0] == "python"]
     for language, text in blocks:
         if language == "sh":
             for line in text.splitlines():

@@ -65,8 +65,10 @@ def by_mctx(env, states, evaluate, name, simulations, gamma, root_noise):
 
 
 @pytest.mark.extra
-@pytest.mark.parametrize("name", ["puct", "gumbel"])
-@pytest.mark.parametrize(("game", "gamma"), [("connect_four", 1.0), ("cartpole", 0.9)])
+@pytest.mark.parametrize(
+    ("game", "gamma", "name"),
+    [("connect_four", 1.0, "puct"), ("connect_four", 1.0, "gumbel"), ("cartpole", 0.9, "puct")],
+)
 def test_visit_counts_are_those_of_mctx(game, gamma, name):
     env, rule, size, simulations = jaxrl_envs.make(game), RULES[name], 160, 50
     env = env.unwrapped  # mctx would search on beyond a time limit

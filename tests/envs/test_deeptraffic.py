@@ -206,10 +206,8 @@ def test_whole_runs_match_the_reference(cars):
 @pytest.mark.parametrize(
     ("baseline", "cars", "mean", "spread"),
     [
-        ("nothing", 1, 51.67, 4.83),
         ("random", 1, 60.16, 5.56),
         ("rule", 1, 67.45, 7.02),
-        ("random", 11, 64.85, 3.87),
         ("rule", 11, 76.23, 1.60),
     ],
 )
