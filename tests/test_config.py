@@ -120,7 +120,7 @@ def test_a_bad_file_is_explained(tmp_path, content, message):
         ("dqn", "cartpole", {"num_envs": True}, "num_envs = True"),
         ("dqn", "cartpole", {"hidden": 64}, "should be a list"),
         ("dqn", "cartpole", {"hidden": [64, 0]}, "hidden"),
-        ("dqn", "cartpole", {"optimizer": "adan"}, "'adam', 'rmsprop' or 'sgd'"),
+        ("dqn", "cartpole", {"optimizer": "adan"}, "'muon', 'rmsprop' or 'sgd'"),
         ("dqn", "cartpole", {"network": "mpl"}, "network = 'mpl'"),
         ("dqn", "cartpole", {"seed": -1}, "seed = -1"),
         ("dqn", "cartpole", {"seed": 2**32 - 1, "seeds": 2}, "past the largest"),

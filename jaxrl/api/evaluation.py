@@ -96,8 +96,9 @@ def evaluate(
     elif not is_folder and place.suffix.lower() == ".js":
         scores = _of_submission(place, env_params, settings)
     else:
+        chosen = EvalSettings(**settings)
         run, member = open_run(path, trust=trust).choose(member)
-        scores = _of_policy(run, member, snapshot, env_params, settings)
+        scores = _of_policy(run, member, snapshot, env_params, chosen)
     return scores | {"device": devices.hardware()["device"]}
 
 
@@ -134,14 +135,13 @@ def _of_policy(
     member: int,
     snapshot: int | None,
     env_params: Mapping[str, Any],
-    settings: Mapping[str, Any],
+    chosen: EvalSettings,
 ) -> dict[str, Any]:
-    chosen = EvalSettings(**settings)
     subject, policy = chosen.subject(run, member, snapshot, env_params)
-    if (idle := sorted(_MATCH_KEYS & settings.keys())) and not subject.env.competitive:
+    if (idle := sorted(_MATCH_KEYS & chosen.model_fields_set)) and not subject.env.competitive:
         raise UsageError(f"{idle[0]} needs a game between opponents.")
     if chosen.positions:
-        if idle := sorted({*_MATCH_KEYS, "episodes"} & settings.keys()):
+        if idle := sorted({*_MATCH_KEYS, "episodes"} & chosen.model_fields_set):
             raise UsageError(f"With positions no games are played, so {idle[0]} has no use.")
         scores = _on_positions(subject, policy.parameters, Path(chosen.positions).expanduser())
     elif subject.env.competitive:
