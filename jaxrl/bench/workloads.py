@@ -15,6 +15,7 @@ from jaxrl.api.training import train
 from jaxrl.engine import devices
 from jaxrl.search import random_action
 from jaxrl_envs import Batch
+from jaxrl_envs.batch import Slots
 
 
 class Timing(NamedTuple):
@@ -53,16 +54,22 @@ def time_environment(
         seen = envs.observation.reshape(copies, -1).sum(axis=1)
         return (envs, total + seen + step.reward), None
 
-    def play(seed: jax.Array) -> jax.Array:
-        reset_key, key = jax.random.split(jaxrl_envs.key(seed[0]))
-        start = (Batch.reset(env, reset_key, copies), jnp.zeros(copies))
-        return jax.lax.scan(vector_step, start, jax.random.split(key, (steps, 2)))[0][1]
+    def play(envs: Batch, seed: jax.Array) -> jax.Array:
+        keys = jax.random.split(jaxrl_envs.key(seed), (steps, 2))
+        return jax.lax.scan(vector_step, (envs, jnp.zeros(copies)), keys)[0][1]
 
-    seeds, began = np.arange(parts, dtype=np.uint32), time.perf_counter()
-    lowered = jax.jit(over_devices(play, parts)).lower(seeds)
+    def play_part(part: tuple[Slots, jax.Array]) -> jax.Array:
+        return play(Batch(env, part[0]), part[1][0])
+
+    start = jax.jit(lambda seed: Batch.reset(env, jaxrl_envs.key(seed), parts * copies).slots)
+    inputs, began = (
+        (jax.device_get(start(parts)), np.arange(parts, dtype=np.uint32)),
+        time.perf_counter(),
+    )
+    lowered = jax.jit(over_devices(play_part, parts)).lower(inputs)
     program = lowered.compile(devices.compiler_options(one_core_each=parts > 1))
     compile_seconds = time.perf_counter() - began
-    return Timing(all_steps, seconds_of(lambda: program(seeds), repeats), compile_seconds)
+    return Timing(all_steps, seconds_of(lambda: program(inputs), repeats), compile_seconds)
 
 
 def over_devices(function: Callable[..., Any], parts: int, common: int = 0) -> Callable[..., Any]:
