@@ -164,8 +164,9 @@ def test_a_terminal_gets_a_live_bar(tmp_path):
 
 
 @pytest.mark.slow
-def test_bench(cli):
-    results = json.loads(cli("bench", "--quick", "--json").stdout)
+def test_bench():
+    """With the usual code generator: the simulators are slow under the one in conftest.py."""
+    results = json.loads(command("bench", "--quick", "--json", XLA_FLAGS="").stdout)
     rows = {row["name"]: row for row in results["workloads"]}
     assert rows["dqn cartpole"]["return_mean"] > 400
     assert (
