@@ -45,7 +45,7 @@ def test_twin_targets_with_smoothing_by_hand():
         actor=linear(0, 0, 0, bias=np.arctanh(0.9)), critics=critics
     )
     sample = batch()
-    targets = agent.targets(KEY, state.learner._replace(target=target), None, sample)
+    targets = agent.targets(KEY, state.learner._replace(target=target), None, sample, START)
     action = (
         (targets - sample.reward) / sample.discount - sample.next_observation[:, :2].min(axis=1)
     ) / 2
@@ -80,7 +80,7 @@ def test_the_policy_and_the_targets_wait_for_the_delay():
     assert_close(after.target, jax.tree.map(lambda x: 0.75 * x, after.online))
 
 
-def test_batch_normalisation_acts_and_aims_with_running_statistics():
+def test_batch_normalisation_acts_with_running_statistics_and_aims_with_the_batchs():
     agent, state = made(batch_norm=True, action_layer=1, updates=600, normalize_observations=False)
     batches = jax.tree.map(lambda x: x.reshape(600, -1, *x.shape[1:]), batch(600 * 32))
     learner, _ = jax.jit(agent.learn)(KEY, state.learner, None, batches, START)
@@ -100,7 +100,12 @@ def test_batch_normalisation_acts_and_aims_with_running_statistics():
     assert_close(
         agent.act(policy, first.observation), agent.act(policy, sample.observation)[:1], 1e-2
     )
-    assert_close(*(agent.targets(KEY, learner, None, each)[0] for each in (first, sample)), 1e-2)
+    stale = learner.target._replace(
+        actor=state.learner.online.actor._replace(params=learner.target.actor.params),
+        critics=(state.learner.online.critics[0]._replace(params=learner.target.critics[0].params),),
+    )
+    learners = learner, learner._replace(target=stale)
+    assert_close(*(agent.targets(KEY, each, None, sample, START) for each in learners), 1e-6)
 
 
 @pytest.mark.parametrize(("noise", "memory"), [("ou", 0.85), ("gaussian", 0)])

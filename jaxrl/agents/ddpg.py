@@ -214,7 +214,7 @@ class DDPG(OffPolicyAgent):
         def cycle(learner: Learner, drawn: tuple[jax.Array, Sample]) -> tuple[Learner, Metrics]:
             learner, (inputs, metrics) = jax.lax.scan(critic_step, learner, drawn)
             learner, actor_metrics = self.update_actor(learner, inputs[-1], clock)
-            if self.target_network:  # the running statistics follow just as the weights do
+            if self.target_network:
                 target = optax.incremental_update(learner.online, learner.target, self.tau)
                 learner = learner._replace(target=target)
             return learner, metrics | actor_metrics
@@ -224,18 +224,26 @@ class DDPG(OffPolicyAgent):
         return jax.lax.scan(cycle, learner, cycles)
 
     def targets(
-        self, key: jax.Array, learner: Learner, normaliser: Normaliser | None, batch: Sample
+        self,
+        key: jax.Array,
+        learner: Learner,
+        normaliser: Normaliser | None,
+        batch: Sample,
+        clock: Clock,
     ) -> jax.Array:
-        """Batch normalisation uses running statistics, so no sample's target depends on another."""
+        """Batch normalisation uses the batch's statistics, as in the values that are trained.
+
+        Running ones lag, and bootstrapping multiplies the mismatch by 1 / (1 − γ).
+        """
         target: Networks = learner.target if self.target_network else learner.online
         inputs = self.encode(target.torso, normaliser, batch.next_observation)
-        actions = jnp.tanh(self._apply(target.actor, inputs, None)[0])
+        actions = jnp.tanh(self._apply(target.actor, inputs, None, clock.mean)[0])
         noise = self.target_noise * jax.random.normal(key, actions.shape, actions.dtype)
         actions = jnp.clip(
             actions + jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip), -1, 1
         )
         values = jnp.stack(
-            [self._apply(critic, inputs, actions)[0][:, 0] for critic in target.critics]
+            [self._apply(critic, inputs, actions, clock.mean)[0][:, 0] for critic in target.critics]
         )
         return batch.reward + batch.discount * values.min(axis=0)
 
@@ -248,11 +256,8 @@ class DDPG(OffPolicyAgent):
         clock: Clock,
     ) -> tuple[Learner, tuple[jax.Array, Metrics]]:
         """It also gives the encoded observations, which the actor's step reuses."""
-        targets, actions = (
-            self.targets(key, learner, normaliser, batch),
-            self._to_unit(batch.action),
-        )
-        online = learner.online
+        targets = self.targets(key, learner, normaliser, batch, clock)
+        online, actions = learner.online, self._to_unit(batch.action)
 
         def td_loss(params: Any) -> tuple[jax.Array, Any]:
             inputs = self.encode(params[0], normaliser, batch.observation)

@@ -94,7 +94,8 @@ def _ranking(sweep: Sweep) -> None:
     diverged = sum(trial.status == "diverged" for trial in trials)
     print(f"All {len(trials):,} trials ({diverged:,} diverged) are in {sweep.path / 'results.csv'}")
     if best is None:
-        print("Every trial diverged, so there is no winner.")
+        if diverged == len(trials):
+            print("Every trial diverged, so there is no winner.")
         return
     interval = best["return_interval"] and " (95% interval {:.5g} to {:.5g})".format(
         *best["return_interval"]

@@ -59,7 +59,7 @@ class Sweep(Run):
 
     @functools.cached_property
     def best(self) -> Run | None:
-        """The winner, trained again on fresh seeds. None until then, or if every trial diverged."""
+        """The winner, trained again on fresh seeds. None until then, or if there is none."""
         folder = self.folder.winner
         if not folder.summary.exists() or not folder.read_summary()["finished"]:
             return None

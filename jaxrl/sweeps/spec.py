@@ -25,7 +25,9 @@ class SweepSettings(Settings):
     )
     trials: int = count(0, "Trials of a random or Optuna search.", ge=0, le=MAX_TRIALS)
     batch: int = count(16, "Trials that Optuna proposes at once.", le=MAX_TRIALS)
-    final_seeds: int = count(10, "Fresh seeds on which the winner is trained again.", le=10_000)
+    final_seeds: int = count(
+        10, "Fresh seeds on which the winner is trained again; 0 picks no winner.", ge=0, le=10_000
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -91,7 +91,7 @@ def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[T
     sweep = Sweep(folder.path, code)
     launch.write(folder.path / "results.csv", sweep.tidy_csv())
     winner, best = sweep.trials[0], None
-    if winner.status == "finished":
+    if winner.status == "finished" and spec.settings.final_seeds:
         config = population.config(winner.members[0])
         plain = {"seeds": 1, "checkpoints": "auto", "members_per_device": 0}
         launch.write(folder.path / "best.toml", config.changed(plain).as_toml(folder))
