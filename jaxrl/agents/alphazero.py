@@ -1,13 +1,13 @@
 """AlphaZero (Silver et al. 2018): play by search, and teach the network what the search found."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.agent import Clock, Metrics
-from jaxrl.agents.schedules import GradientAgent
+from jaxrl.agents.replaying import ReplayAgent
 from jaxrl.agents.searching import Guide, SearchAgent
 from jaxrl.networks.inputs import Normaliser, can_normalise
 from jaxrl.replay.positions import Positions
@@ -23,11 +23,9 @@ class SelfPlay(NamedTuple):
     moves: jax.Array  # [num_envs] made in each game under way
 
 
-class AlphaZero(SearchAgent, GradientAgent):
+class AlphaZero(SearchAgent, ReplayAgent):
     """Self-play guided by tree search, for games and deterministic tasks."""
 
-    updates: int = count(16, "Gradient steps in an iteration.")
-    batch_size: int = count(256, "Positions in a gradient step.")
     replay_capacity: int = count(
         100_000, "Positions kept, rounded up to whole iterations.", le=2**30
     )
@@ -38,7 +36,6 @@ class AlphaZero(SearchAgent, GradientAgent):
     augment: bool = fixed(
         True, "Learn from positions turned and flipped by the board's symmetries."
     )
-    normalize_observations: bool = fixed(True, "By their running mean and variance.")
     temperature_moves: int = number(30, "PUCT: later moves of a game are greedy.", ge=0)
     random_opening: int = number(
         0, "Moves over which the chance of a random one falls from 1.", ge=0
@@ -48,13 +45,11 @@ class AlphaZero(SearchAgent, GradientAgent):
         0.0, "Random moves are drawn by exp(greed × their value); 0 is uniform.", ge=0
     )
 
-    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
-
     def init(self, key: jax.Array) -> SelfPlay:
         space = self.observation_space
         normalised = self.normalize_observations and can_normalise(space) and not self._sees_a_grid
         guide = self.init_guide(key, Normaliser.init(space.shape) if normalised else None)
-        steps = self._rollouts_kept * self.rollout_steps
+        steps = self.rollouts_kept * self.rollout_steps
         return SelfPlay(
             guide,
             self.init_optimizer(guide.params),
@@ -78,7 +73,7 @@ class AlphaZero(SearchAgent, GradientAgent):
                 normaliser=guide.normaliser.update(rollout.observation, clock.mean)
             )
 
-        stored = (jnp.minimum(clock.iteration, self._rollouts_kept - 1) + 1) * self.rollout_steps
+        stored = (jnp.minimum(clock.iteration, self.rollouts_kept - 1) + 1) * self.rollout_steps
 
         def update(learner: tuple[Guide, Any], key: jax.Array) -> tuple[tuple[Guide, Any], Metrics]:
             guide, optimizer_state = learner
@@ -167,14 +162,3 @@ class AlphaZero(SearchAgent, GradientAgent):
 
     def with_policy(self, state: SelfPlay, policy: Guide) -> SelfPlay:
         return state._replace(guide=policy)
-
-    def shard(self, shards: int) -> Self:
-        return super().shard(shards).replace(replay_capacity=-(-self.replay_capacity // shards))
-
-    @property
-    def updates_per_iteration(self) -> int:
-        return self.updates
-
-    @property
-    def _rollouts_kept(self) -> int:
-        return -(-self.replay_capacity // self.steps_per_iteration)

@@ -118,6 +118,7 @@ class DDPG(OffPolicyAgent):
             self.batch_norm,
             self.action_layer,
             self.output_init,
+            self.product_type,
         )
 
     def _init_head(self, key: jax.Array, inputs: jax.Array, actions: jax.Array | None) -> Head:

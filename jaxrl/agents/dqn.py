@@ -50,7 +50,7 @@ class DQN(OffPolicyAgent, ValueAgent):
         outputs = self.num_actions + self.dueling
         if callable(self.network):
             return self.network(outputs)
-        return MLP(self.hidden, outputs, self.layer_norm)
+        return MLP(self.hidden, outputs, self.layer_norm, products=self.product_type)
 
     def init_learner(self, key: jax.Array) -> Learner:
         torso_key, head_key = jax.random.split(key)

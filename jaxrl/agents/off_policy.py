@@ -2,22 +2,23 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pydantic
 
 from jaxrl.agents.agent import Clock, Metrics
-from jaxrl.agents.schedules import GradientAgent
+from jaxrl.agents.replaying import ReplayAgent
 from jaxrl.networks.custom import checked_parameters
-from jaxrl.networks.inputs import CLIP, Normaliser, can_normalise, features
+from jaxrl.networks.inputs import CLIP, Normaliser, blank, can_normalise, features
 from jaxrl.networks.mlp import Size, Widths
-from jaxrl.networks.torso import Torso, is_image, suited_layers
+from jaxrl.networks.torso import Torso, is_image, planes, suited_layers
 from jaxrl.replay import FrameReplay, Replay, Sample
 from jaxrl.replay.steps import Ring
-from jaxrl_envs import Batch, Env, Space, Transition, UsageError, count, fixed
+from jaxrl_envs import Batch, Box, Env, Transition, UsageError, count, fixed
 from jaxrl_envs.history import History, history
 
 
@@ -28,13 +29,10 @@ class OffPolicyState(NamedTuple):
     explorer: Any  # what exploration remembers between iterations
 
 
-class OffPolicyAgent(GradientAgent):
+class OffPolicyAgent(ReplayAgent):
     """Each iteration explores, stores what it saw, and then learns from samples."""
 
-    updates: int = count(16, "Gradient steps in an iteration.")
-    batch_size: int = count(256, "Samples in a gradient step.")
     replay: bool = fixed(True, "Without it, only the latest rollout is sampled.")
-    replay_capacity: int = count(1_000_000, "Steps kept, rounded up to whole iterations.", le=2**30)
     warmup_steps: int = count(0, "Steps before the first update, rounded likewise.", ge=0)
     n_step: int = count(3, "Rewards summed before bootstrapping.", le=1000)
     network: Literal["mlp"] | Callable[[int], nn.Module] = fixed(
@@ -47,7 +45,6 @@ class OffPolicyAgent(GradientAgent):
     )
     hidden: Widths = fixed((64, 64), "Widths of the MLP's hidden layers.")
     layer_norm: bool = fixed(True, "LayerNorm before each of the MLP's ReLUs.")
-    normalize_observations: bool = fixed(True, "By their running mean and variance.")
     observation_clip: float = fixed(CLIP, "The limit of a normalised observation; 0 is none.", ge=0)
     observation_knots: tuple[float, ...] = fixed(
         (), "For each knot k, the network also gets max(k − observation, 0).", max_length=16
@@ -56,8 +53,6 @@ class OffPolicyAgent(GradientAgent):
 
     history: History = pydantic.Field(default=History(), exclude=True)
     turns: int = pydantic.Field(default=1, exclude=True)  # steps from a player's move to its next
-
-    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
 
     @abc.abstractmethod
     def init_learner(self, key: jax.Array) -> Any: ...
@@ -85,7 +80,7 @@ class OffPolicyAgent(GradientAgent):
     def init(self, key: jax.Array) -> OffPolicyState:
         space = self.observation_space
         normalised = self.normalize_observations and can_normalise(space)
-        normaliser = Normaliser.init(self.expanded(_blank(space)).shape[1:]) if normalised else None
+        normaliser = Normaliser.init(self.expanded(blank(space)).shape[1:]) if normalised else None
         return OffPolicyState(
             self.init_learner(key), normaliser, self.ring.empty(), self.init_explorer()
         )
@@ -121,11 +116,10 @@ class OffPolicyAgent(GradientAgent):
 
     @property
     def ring(self) -> Replay:
-        rollouts = -(-self.replay_capacity // self.steps_per_iteration) if self.replay else 1
         shape = (
             self.observation_space,
             self.action_space,
-            rollouts,
+            self.rollouts_kept if self.replay else 1,
             self.rollout_steps,
             self.num_envs,
         )
@@ -137,19 +131,19 @@ class OffPolicyAgent(GradientAgent):
 
     @property
     def torso(self) -> Torso:
-        """It passes on unchanged what is not an image, and what a user's own network is to read."""
+        """It has no layers for what is not an image, or what a user's own network is to read."""
         if self.conv == "auto":
-            return Torso(() if callable(self.network) else suited_layers(self.observation_space))
+            suited = () if callable(self.network) else suited_layers(self.observation_space)
+            return Torso(suited, self.product_type)
         if self.conv and not is_image(self.observation_space):
             raise UsageError("conv needs images: observations of height × width × channels bytes.")
-        return Torso(self.conv)
+        return Torso(self.conv, self.product_type)
 
     def init_torso(self, key: jax.Array) -> tuple[jax.Array, Any]:
         """An example of its output, and its parameters."""
-        space = self.observation_space
-        example = features(space, self.expanded(_blank(space)), None)
-        output, variables = self.torso.init_with_output(key, example)
-        return jnp.asarray(output), variables.get("params", {})
+        example = blank(self.observation_space)
+        params = self.torso.init(key, planes(example))["params"] if self.torso.layers else {}
+        return self.encode(params, None, example), params
 
     def expanded(self, observations: jax.Array) -> jax.Array:
         """Knots let the normaliser stretch a narrow range of values in which much is said."""
@@ -159,10 +153,16 @@ class OffPolicyAgent(GradientAgent):
     def encode(
         self, torso: Any, normaliser: Normaliser | None, observations: jax.Array
     ) -> jax.Array:
-        inputs = features(
-            self.observation_space, self.expanded(observations), normaliser, self.observation_clip
-        )
-        return jnp.asarray(self.torso.apply({"params": torso}, inputs))
+        space = self.observation_space
+        inputs = features(space, self.expanded(observations), normaliser, self.observation_clip)
+        if not self.torso.layers:
+            return inputs
+        assert isinstance(space, Box)
+        brightest = np.unique(space.high).tolist()
+        if len(brightest) > 1:
+            return jnp.asarray(self.torso.apply({"params": torso}, planes(inputs)))
+        scale = 1 / max(brightest[0], 1)
+        return jnp.asarray(self.torso.apply({"params": torso}, planes(observations), scale))
 
     def users_network(self, outputs: int, key: jax.Array, example: jax.Array) -> Any:
         """The checked parameters of `network`."""
@@ -184,17 +184,6 @@ class OffPolicyAgent(GradientAgent):
                 "Raise replay_capacity or rollout_steps."
             )
 
-    def shard(self, shards: int) -> Self:
-        return super().shard(shards).replace(replay_capacity=-(-self.replay_capacity // shards))
-
-    @property
-    def updates_per_iteration(self) -> int:
-        return self.updates
-
     @property
     def warmup_iterations(self) -> int:
         return -(-self.warmup_steps // self.steps_per_iteration)
-
-
-def _blank(space: Space) -> jax.Array:
-    return jnp.zeros((1, *space.shape), space.dtype)

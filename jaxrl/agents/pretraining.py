@@ -13,6 +13,7 @@ from jaxrl.agents.agent import Clock, Metrics
 from jaxrl.agents.episodes import Episodes
 from jaxrl.agents.schedules import GradientAgent
 from jaxrl.networks.encoder import Encoder, FrozenEncoder
+from jaxrl.networks.inputs import blank
 from jaxrl.networks.mlp import Size, Widths
 from jaxrl_envs import Batch, Env, TimeLimit, UsageError, count, fixed, number
 from jaxrl_envs.lane.env import Drive, Lane
@@ -61,8 +62,7 @@ class Pretraining(GradientAgent):
         """[batch] of `loss`, and of whatever else is worth logging."""
 
     def init_params(self, key: jax.Array) -> dict[str, Any]:
-        example = jnp.zeros((1, *self.observation_space.shape), jnp.uint8)
-        return {"encoder": self.encoder.init(key, example)["params"]}
+        return {"encoder": self.encoder.init(key, blank(self.observation_space))["params"]}
 
     def init(self, key: jax.Array) -> Learner:
         params_key, dataset_key = jax.random.split(key)

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import optax
+import pydantic
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.agents.agent import Agent, Clock
@@ -49,6 +50,19 @@ class GradientAgent(ScheduledAgent):
     optimizer_epsilon: float = number(1e-8, "Added to Adam's and RMSProp's denominator.", gt=0)
     weight_decay: float = number(0.0, "Decoupled, as in AdamW.", ge=0)
     max_grad_norm: float = number(10.0, "Longer gradients are shortened; 0 leaves them.", ge=0)
+    bfloat16: bool = fixed(
+        False, "The built-in networks' hidden products take bfloat16. All else stays float32."
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _can_change_its_products(self) -> Self:
+        if self.bfloat16 and callable(getattr(self, "network", None)):
+            raise ValueError("bfloat16 applies only to built-in networks. Set your own's dtype.")
+        return self
+
+    @property
+    def product_type(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
 
     def make_optimizer(self, learning_rate: float | jax.Array) -> optax.GradientTransformation:
         """The state does not depend on `learning_rate`, so each step can bring its own."""

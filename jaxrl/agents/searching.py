@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import pydantic
 
 from jaxrl.agents import opponents
-from jaxrl.agents.agent import Agent
 from jaxrl.agents.episodes import Episodes, play_match
+from jaxrl.agents.schedules import GradientAgent
 from jaxrl.networks.custom import checked_parameters
-from jaxrl.networks.inputs import Normaliser, features
+from jaxrl.networks.inputs import Normaliser, blank, features
 from jaxrl.networks.mlp import MLP, Widths
 from jaxrl.networks.two_headed import ResidualTower
 from jaxrl.search import PUCT, Gumbel, Plan, Rule, plan
@@ -32,7 +32,7 @@ class Guide(NamedTuple):
     cells: jax.Array  # [actions] the board's, so that `act` avoids taken ones by itself
 
 
-class SearchAgent(GumbelSettings, PUCTSettings, Agent):
+class SearchAgent(GumbelSettings, PUCTSettings, GradientAgent):
     gamma: float = number(1.0, "Discount.", ge=0, le=1)
     search: Literal["gumbel", "puct"] = fixed("gumbel", "Gumbel needs fewer simulations.")
     simulations: int = count(32, "Simulations for each move of training.", le=MAX_SIMULATIONS)
@@ -81,9 +81,16 @@ class SearchAgent(GumbelSettings, PUCTSettings, Agent):
         if callable(self.network):
             return self.network(self.num_actions + 1)
         if self.network == "mlp" or (self.network == "auto" and not self._sees_a_grid):
-            return MLP(self.hidden, self.num_actions + 1, self.layer_norm)
+            return MLP(
+                self.hidden, self.num_actions + 1, self.layer_norm, products=self.product_type
+            )
         return ResidualTower(
-            self.channels, self.blocks, self.hidden, self.num_actions, self.layer_norm
+            self.channels,
+            self.blocks,
+            self.hidden,
+            self.num_actions,
+            self.layer_norm,
+            self.product_type,
         )
 
     @property
@@ -92,7 +99,7 @@ class SearchAgent(GumbelSettings, PUCTSettings, Agent):
 
     def init_guide(self, key: jax.Array, normaliser: Normaliser | None) -> Guide:
         space = self.observation_space
-        example = features(space, jnp.zeros((1, *space.shape), space.dtype), None)
+        example = features(space, blank(space), None)
         params = checked_parameters(self.module, self.num_actions + 1, key, example)
         cells = self.board.cells if self.board else (NO_CELL,) * self.num_actions
         return Guide(params, normaliser, jnp.array(cells, jnp.int32))

@@ -20,7 +20,7 @@ class Supervised(Pretraining):
 
     @property
     def encoder(self) -> Encoder:
-        return Encoder(self.conv, self.hidden, len(_TYPICAL))
+        return Encoder(self.conv, self.hidden, len(_TYPICAL), self.product_type)
 
     @property
     def output_scales(self) -> tuple[float, ...]:

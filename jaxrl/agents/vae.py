@@ -32,7 +32,7 @@ class VAE(Pretraining):
     @property
     def encoder(self) -> Encoder:
         """Its outputs are the latents' means, and then the logarithms of their deviations."""
-        return Encoder(self.conv, self.hidden, 2 * self.latents)
+        return Encoder(self.conv, self.hidden, 2 * self.latents, self.product_type)
 
     @property
     def output_scales(self) -> tuple[float, ...]:
@@ -45,7 +45,7 @@ class VAE(Pretraining):
 
     @property
     def _decoder(self) -> MLP:
-        return MLP(self.decoder_hidden, math.prod(self._target_shape))
+        return MLP(self.decoder_hidden, math.prod(self._target_shape), products=self.product_type)
 
     def init_params(self, key: jax.Array) -> dict[str, Any]:
         encoder_key, decoder_key = jax.random.split(key)

@@ -6,13 +6,27 @@ from typing import Any
 
 from jaxrl import presets
 from jaxrl.agents.agent import Agent
+from jaxrl.engine import devices
 from jaxrl.runs import toml
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import NAMES, Config
-from jaxrl_envs import Env, TimeLimit, UsageError, Wrapper
+from jaxrl_envs import Env, TimeLimit, UsageError, Wrapper, count
+from jaxrl_envs.settings import Settings
 
 Algorithm = str | Agent | Callable[[], Agent]
 Environment = str | Env | Callable[..., Env]
+
+# Multiplied together, they leave the number of iterations and of gradient steps as it was.
+_SIZES = {
+    *("num_envs", "batch_size", "replay_capacity", "warmup_steps", "total_steps"),
+    *("schedule_steps", "log_every", "eval_every", "snapshot_every", "checkpoint_every"),
+}
+
+
+class Scaling(Settings):
+    scale: int = count(
+        0, "Multiplies the preset's environments, batch and steps; 0 suits the device.", ge=0
+    )
 
 
 def configure(
@@ -26,11 +40,8 @@ def configure(
 ) -> Config:
     code, given = code or Code(), toml.nested(settings)
     if isinstance(algorithm, Agent):
-        chosen = {name: getattr(algorithm, name) for name in algorithm.model_fields_set}
-        algorithm, given = (
-            type(algorithm),
-            {k: v for k, v in chosen.items() if k in algorithm.names()} | given,
-        )
+        own = {k: v for k, v in algorithm.values().items() if k in algorithm.model_fields_set}
+        algorithm, given = type(algorithm), own | given
     if isinstance(environment, TimeLimit) and not isinstance(environment.env, Wrapper):
         environment = environment.env.replace(max_steps=environment.max_steps)
     if isinstance(environment, Env) and not isinstance(environment, Wrapper):
@@ -49,7 +60,15 @@ def configure(
                 )
     if given.get("seeds", from_file.get("seeds")) != from_file.get("seeds") or "shards" in given:
         from_file.pop("members_per_device", None)  # it was chosen for another population
-    tuned = presets.get(
-        names["algorithm"], names["environment"], preset, toml.merged(from_file, given)
+    chosen = toml.merged(from_file, given)
+    tuned = presets.get(names["algorithm"], names["environment"], preset, chosen)
+    most, scale = tuned.pop("accelerator_scale", 1), Scaling(scale=chosen.pop("scale", 0)).scale
+    config = Config(toml.merged(tuned, chosen, names), code)
+    if not scale and most > 1 and not chosen.keys() & _SIZES and not devices.on_cpu():
+        scale = most // config.run.seeds
+    if scale <= 1:
+        return config
+    values = config.run.values() | config.unbound_agent.values()
+    return config.changed(
+        {name: scale * values[name] for name in _SIZES & values.keys() - chosen.keys()}
     )
-    return Config(toml.merged(tuned, from_file, given, names), code)

@@ -71,12 +71,19 @@ def free_memory() -> int:
     return int(free)
 
 
-def compiler_options(one_core_each: bool) -> dict[str, Any]:
+def planned_bytes(compiled: Any) -> int:
+    """The most that a program holds on one device, by the compiler's own plan of its buffers."""
+    plan = compiled.memory_analysis()
+    held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+    return int(held + plan.temp_size_in_bytes)
+
+
+def compiler_options(one_core_each: bool, deterministic: bool = False) -> dict[str, Any]:
     """XLA's options for a training program."""
-    if not on_cpu():
-        return {}
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if one_core_each:
+    options: dict[str, Any] = {"xla_gpu_deterministic_ops": True} if deterministic else {}
+    if on_cpu():
+        options["xla_cpu_prefer_vector_width"] = 512
+    if on_cpu() and one_core_each:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return options
 

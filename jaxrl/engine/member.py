@@ -109,9 +109,12 @@ def iterate(member: Member, state: State, clock: Clock, shard: jax.Array) -> tup
 
 
 def advance(
-    member: Member, state: State, chunk: Chunk, clock: Clock, shard: jax.Array
+    member: Member, state: State, chunk: Chunk, clock: Clock, shard: jax.Array, block: int = 1
 ) -> tuple[State, Report]:
-    """Run a chunk. `clock` gives the phase and the axes of the shards."""
+    """Run a chunk. `clock` gives the phase and the axes of the shards.
+
+    As much as possible runs in loops of the fixed length `block`, which changes no result.
+    """
 
     def one_iteration(iteration: jax.Array, state: State) -> State:
         progress = jnp.minimum(iteration / chunk.schedule_iterations, 1)
@@ -122,12 +125,18 @@ def advance(
             sums = {name: sums[name] + jnp.float32(metrics[name]) for name in sums}
         return after._replace(metric_sums=sums)
 
+    def one_block(number: jax.Array, state: State) -> State:
+        iterations = chunk.start + number * block + jnp.arange(block, dtype=jnp.int32)
+        return jax.lax.scan(lambda state, i: (one_iteration(i, state), None), state, iterations)[0]
+
     tallies = (state.metric_sums, state.slots.finished_score, state.slots.finished_episodes)
     sums, score, episodes = jax.tree.map(lambda x: jnp.where(chunk.begins_row, 0, x), tallies)
     slots = state.slots._replace(finished_score=score, finished_episodes=episodes)
-    state = jax.lax.fori_loop(
-        chunk.start, chunk.stop, one_iteration, State(state.agent, slots, sums)
-    )
+    state, start = State(state.agent, slots, sums), chunk.start
+    if block > 1:
+        blocks = (chunk.stop - start) // block
+        state, start = jax.lax.fori_loop(0, blocks, one_block, state), start + blocks * block
+    state = jax.lax.fori_loop(start, chunk.stop, one_iteration, state)
 
     policy = member.agent.policy(state.agent)
     faults = sum(jnp.any(~jnp.isfinite(x)).astype(jnp.int32) for x in jax.tree.leaves(policy))

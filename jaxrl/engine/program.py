@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxrl.agents.agent import Clock
+from jaxrl.agents.agent import Agent, Clock
 from jaxrl.agents.episodes import Episodes
 from jaxrl.engine import devices, hosts
 from jaxrl.engine import member as one
@@ -28,8 +28,10 @@ class Program:
     `signature` is that of one shard of a member.
     """
 
-    def __init__(self, signature: Signature, layout: Layout, eval_episodes: int) -> None:
-        self.layout = layout
+    def __init__(
+        self, signature: Signature, layout: Layout, eval_episodes: int, deterministic: bool = False
+    ) -> None:
+        self.layout, self._deterministic = layout, deterministic
         self._mesh = layout.mesh()
         self._sharding: jax.sharding.Sharding = NamedSharding(self._mesh, _EACH)
         if layout.devices == 1:  # a mesh would change the types, and so repeat the sizing's trace
@@ -67,7 +69,8 @@ class Program:
         """Compile the parts not yet compiled, each while the next is being traced."""
         # Splitting an operation over threads only pays when it is large and cores are idle.
         small = self._footprint.working_bytes * self.layout.width <= CPU_CACHE_BYTES
-        options = devices.compiler_options(small or self.layout.devices >= devices.cores())
+        one_core_each = small or self.layout.devices >= devices.cores()
+        options = devices.compiler_options(one_core_each, self._deterministic)
         missing, pending = [part for part in parts if part not in self._compiled], {}
         if not missing:
             return
@@ -76,6 +79,10 @@ class Program:
                 function, arguments = self.function(part)
                 pending[part] = pool.submit(function.lower(*arguments).compile, options)
         self._compiled |= {part: future.result() for part, future in pending.items()}
+
+    def peak_bytes(self) -> int:
+        """What learning holds, over all devices."""
+        return devices.planned_bytes(self._compiled["learn"]) * self.layout.devices
 
     def place(self, each_member: Sequence[Any]) -> Any:
         """Stack a pytree of each member onto the mesh. Copies of the last fill any spare places."""
@@ -126,7 +133,7 @@ class Program:
         schedule = jax.lax.bitcast_convert_type(packed[2], jnp.float32)
         chunk = Chunk(packed[0], packed[1], schedule, packed[3] > 0)
         clock = Clock(chunk.start, jnp.float32(0), warming_up, self._shard_axes)
-        return one.advance(member, state, chunk, clock, self._shard())
+        return one.advance(member, state, chunk, clock, self._shard(), _block(member.agent))
 
     def _evaluate(self, member: Member, policy: Any, iteration: jax.Array) -> Any:
         key = member.key(Stream.MONITORING, self._shard(), iteration)
@@ -166,10 +173,17 @@ class Program:
         )
 
 
-@functools.lru_cache(maxsize=32)
-def program_for(signature: Signature, layout: Layout, eval_episodes: int) -> Program:
-    """The same program for the same shapes, so that a process compiles each once."""
-    return Program(signature, layout, eval_episodes)
+# The same program for the same shapes, so that a process compiles each once.
+program_for = functools.lru_cache(maxsize=32)(Program)
+
+
+def _block(agent: Agent) -> int:
+    """Iterations between an accelerator's waits for the host, which ends a loop of unknown length.
+
+    A block doubles the program, so only short iterations get one.
+    """
+    is_short = agent.rollout_steps + agent.updates_per_iteration <= 8 and not agent.loops_on_data
+    return 16 if is_short and not devices.on_cpu() else 1
 
 
 def _alone(function: Callable[..., Any], first: Any, second: Any, *rest: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 
 from jaxrl.networks.mlp import MLP
-from jaxrl.networks.torso import Layers, Torso
+from jaxrl.networks.torso import Layers, Torso, planes
 
 
 class Encoder(nn.Module):
@@ -18,14 +18,16 @@ class Encoder(nn.Module):
     conv: Layers
     hidden: tuple[int, ...]
     outputs: int
+    products: str = "float32"
 
     @nn.compact
     def __call__(self, frames: jax.Array) -> jax.Array:
-        ground = jnp.float32(below_horizon(frames))
+        ground = planes(below_horizon(frames))
         # Scaling each colour by itself takes out the light's strength and tint.
-        mean = ground.mean(axis=(1, 2), keepdims=True)
-        features = Torso(self.conv, name="torso")(ground * (1 / (mean + 8)) - 1)
-        return MLP(self.hidden, self.outputs, layer_norm=True, name="head")(features)
+        mean = jnp.float32(ground).mean(axis=(1, 2), keepdims=True)
+        features = Torso(self.conv, self.products, name="torso")(ground, 1 / (mean + 8), -1)
+        head = MLP(self.hidden, self.outputs, layer_norm=True, products=self.products, name="head")
+        return head(features)
 
 
 def below_horizon(frames: jax.Array) -> jax.Array:

@@ -41,6 +41,11 @@ class Normaliser(NamedTuple):
         return jnp.clip(scaled, -clip, clip) if clip else scaled
 
 
+def blank(space: Space) -> jax.Array:
+    """A batch of one observation, to initialise a network with."""
+    return jnp.zeros((1, *space.shape), space.dtype)
+
+
 def can_normalise(space: Space) -> bool:
     """Discrete observations and bytes have a scale already."""
     return not isinstance(space, Discrete) and space.dtype != "uint8"

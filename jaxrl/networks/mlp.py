@@ -28,6 +28,7 @@ class MLP(nn.Module):
     batch_norm: bool = False  # of the inputs, and of each layer before the actions join
     action_layer: int = 0  # the layer whose inputs the actions join, if there are any
     output_limit: float | None = None  # initialises as Lillicrap et al. do, the last layer by this
+    products: str = "float32"  # the type that the hidden layers multiply in
 
     @nn.compact
     def __call__(
@@ -56,7 +57,12 @@ class MLP(nn.Module):
         if self.output_limit is not None:
             limits = (self.output_limit if layer == len(self.hidden) else fan_in**-0.5,) * 2
         kernel = self.param(f"kernel_{layer}", uniform, (width, fan_in), limits[0])
-        return kernel @ x + self.param(f"bias_{layer}", uniform, (width,), limits[1])[:, None]
+        if layer < len(self.hidden):  # bfloat16 could not tell two close values apart
+            kernel, x = kernel.astype(self.products), x.astype(self.products)
+        return (
+            jnp.float32(kernel @ x)
+            + self.param(f"bias_{layer}", uniform, (width,), limits[1])[:, None]
+        )
 
     def _affine(self, layer: int | str, x: jax.Array) -> jax.Array:
         scale = self.param(f"scale_{layer}", nn.initializers.ones, x.shape[:1], jnp.float32)

@@ -24,6 +24,7 @@ class ResidualTower(nn.Module):
     hidden: tuple[int, ...]  # of the MLP that reads the whole board
     actions: int
     layer_norm: bool = False
+    products: str = "float32"  # the type that it multiplies in
 
     @nn.compact
     def __call__(self, boards: jax.Array) -> jax.Array:
@@ -34,7 +35,9 @@ class ResidualTower(nn.Module):
         x, batch = nn.relu(x), len(boards)
 
         summary = nn.relu(self._convolve("summary", x, _HEAD_CHANNELS, size=1)).reshape(-1, batch)
-        outputs = MLP(self.hidden, self.actions + 1, self.layer_norm, name="head")(summary.T)
+        outputs = MLP(
+            self.hidden, self.actions + 1, self.layer_norm, products=self.products, name="head"
+        )(summary.T)
         cells = x.shape[1] * x.shape[2]
         if self.actions - cells not in (0, 1):
             return outputs
@@ -50,4 +53,4 @@ class ResidualTower(nn.Module):
         bias = self.param(f"bias_{name}", uniform, (filters,), 0)
         edge = (size // 2, size // 2)
         x = jnp.pad(x, ((0, 0), edge, edge, (0, 0)))
-        return convolve(x, kernel, 1) + bias[:, None, None, None]
+        return convolve(x, kernel.astype(self.products), 1) + bias[:, None, None, None]

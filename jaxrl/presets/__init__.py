@@ -21,7 +21,8 @@ def get(algorithm: str, environment: str, name: str, given: Mapping[str, Any]) -
     """`none` is the agent's own defaults, and so is `default` where nothing was tuned.
 
     A preset with `default_unless = {KEY = VALUE}` stands in for `default` once the caller has
-    `given` KEY any other value, since that makes it another task.
+    `given` KEY any other value, since that makes it another task. `accelerator_scale` is what
+    its sizes are multiplied by, to fill an accelerator.
     """
     found, name = tables(algorithm), name.lower()
     own = found.get(environment.lower(), {})

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_envs import Space, Transition
+from jaxrl_envs.barrier import apart
 
 # One column, as XLA's CPU compiler would copy one that holds a constant, such as never terminating.
 TERMINATED, TRUNCATED = 1, 2
@@ -61,10 +62,15 @@ class Replay:
     def add(self, ring: Ring, rollout: Transition, iteration: jax.Array) -> Ring:
         """Store the rollout of this iteration, counted from 0, in place of the oldest."""
         ending = TERMINATED * rollout.terminated + TRUNCATED * rollout.truncated
+
+        def write_rewards(iteration: jax.Array, column: jax.Array) -> jax.Array:
+            return self._write(column, rollout.reward, iteration)
+
         return Ring(
             self._add_observations(ring.observations, rollout, iteration),
             self._write(ring.action, rollout.action, iteration),
-            self._write(ring.reward, rollout.reward, iteration),
+            # A constant reward would be written inside the sampling, into a copy of the column.
+            apart(write_rewards, jnp.asarray(iteration), ring.reward),
             self._write(ring.ending, ending, iteration),
         )
 

@@ -9,6 +9,8 @@ from rich.filesize import decimal
 
 from jaxrl.engine import footprint, hosts, layout
 from jaxrl.engine.layout import Layout
+from jaxrl.engine.member import Member
+from jaxrl.engine.program import Program, program_for
 from jaxrl.runs import checkpoints, trees
 from jaxrl.runs.folder import Folder
 from jaxrl.runs.population import Population
@@ -31,6 +33,15 @@ class Task(NamedTuple):
     footprint: footprint.Footprint
     timetable: Timetable
     initial_policies: list[Any] | None
+
+    def program(self, population: Population) -> tuple[Program, Member]:
+        """The wave's program, and its members as that takes them."""
+        members = [population.member(member) for member in self.wave.members]
+        run = population.config(self.wave.first).run
+        program = program_for(
+            members[0].signature(), self.layout, run.eval_episodes, run.deterministic
+        )
+        return program, program.place([member.as_arrays() for member in members])
 
 
 def plan(

@@ -73,7 +73,9 @@ class Run:
         if member is not None or not self.folder.sweep.exists():
             return self, member or 0
         if not winner.summary.exists():
-            raise UsageError(f"The sweep in {self.path} has no winner yet, or picks none. Name a member.")
+            raise UsageError(
+                f"The sweep in {self.path} has no winner yet, or picks none. Name a member."
+            )
         return Run(winner.path, self.population.base.code, parent=self), 0
 
     def snapshots(self, member: int = 0) -> list[int]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.member import Chunk, Report, State
-from jaxrl.engine.program import program_for
 from jaxrl.runs import checkpoints
 from jaxrl.runs.display import Display
 from jaxrl.runs.folder import Folder
@@ -39,11 +38,7 @@ class Trainer:
         self._population, self._folder = population, folder
         self._recorder, self._display = recorder, display
         self._config = population.config(task.wave.first)
-        members = [population.member(member) for member in task.wave.members]
-        self._program = program_for(
-            members[0].signature(), task.layout, self._config.run.eval_episodes
-        )
-        self._members = self._program.place([member.as_arrays() for member in members])
+        self._program, self._members = task.program(population)
 
     def train(self, interrupts: Interrupts) -> None:
         """Until the end, until every member has diverged, or until a signal."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_envs.barrier import finished
 from jaxrl_envs.lane.appearance import Appearance
 from jaxrl_envs.lane.maps import BEYOND, FIRST_CURVE, GROUND
 from jaxrl_envs.lane.robot import Pose
@@ -84,16 +85,8 @@ def photograph(
             lit * light * surface + (1 - land) * sky + look.noise * _signed(noise, 8 * channel + 8)
         )
         packed |= jnp.uint32(jnp.int32(jnp.clip(255 * value + 0.5, 0, 255))) << 8 * channel
-    packed = jax.lax.platform_dependent(packed, seed, cpu=_finished, default=lambda x, _: x)
-    return jax.lax.bitcast_convert_type(packed, jnp.uint8)[..., :3]
-
-
-def _finished(pixels: jax.Array, seed: jax.Array) -> jax.Array:
-    """The same pixels, through a loop that never runs, since no seed is negative.
-
-    Otherwise XLA's CPU compiler draws them anew inside each reader, one at a time: 50 times slower.
-    """
-    return jax.lax.while_loop(lambda c: c[1] < 0, lambda c: (~c[0], ~c[1]), (pixels, seed))[0]
+    # Left to fuse, each reader would draw the pixels anew, one at a time: 50 times slower.
+    return jax.lax.bitcast_convert_type(finished(packed), jnp.uint8)[..., :3]
 
 
 def _codes(
