@@ -10,7 +10,7 @@ TPU := $(shell grep -sl 0x1ae0 /sys/bus/pci/devices/*/vendor | sed 's/vendor$$/d
 ACCELERATOR ?= $(if $(NVIDIA_DRIVER),$(shell [ $(NVIDIA_DRIVER) -ge 580 ] && echo cuda || echo cuda12),$(if $(TPU),tpu))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench accelerator
 
 setup: $(VENV)/.core
 
@@ -31,6 +31,11 @@ lint: $(VENV)/.extra-test $(VENV)/.extra-lint
 
 bench: setup .venv-plain/.installed .venv-rejax/.installed .venv-mctx/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Everything that a new GPU or TPU should be put through.
+accelerator: test
+	$(BIN)/jaxrl bench
+	$(MAKE) bench ARGS="targets environment dqn ddpg convolution search self_play"
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import games, overheads, sweeps, training
+from benchmarks import accelerator, commands, games, overheads, sweeps, training
 from jaxrl.engine import devices
 from jaxrl.runs.summary import versions
 
@@ -19,6 +19,9 @@ BENCHMARKS = {
         training.whole_process,
         games.search,
         games.self_play,
+        accelerator.targets,
+        commands.commands,
+        overheads.defaults,
         overheads.capacity,
         overheads.memory,
         overheads.checkpoints,

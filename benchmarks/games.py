@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.harness import Result, compare_rates, peer
 from jaxrl.bench import searching
-from jaxrl.bench.workloads import time_training
+from jaxrl.bench.learning import time_training
 from jaxrl.engine import devices
 from jaxrl.runs.display import short
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import jaxrl
 from benchmarks.harness import Result, peak_bytes
 from benchmarks.training import PLAIN_DQN
-from jaxrl.bench.workloads import time_training
+from jaxrl.bench.learning import time_training
 
 _GIGABYTE_OF_STEPS = 24_500_000
 
@@ -57,20 +57,27 @@ def memory() -> Iterator[Result]:
             )
 
 
+def defaults() -> Iterator[Result]:
+    """Runs of about a minute on two cores, and all of them that is not training or compiling."""
+    for algorithm, environment, steps in (
+        ("dqn", "cartpole", 300_000_000),
+        ("dqn", "deeptraffic", 3_500_000),
+        ("ddpg", "lane", 9_000_000),
+        ("alphazero", "connect_four", 700_000),
+    ):
+        yield _overhead(f"{algorithm} {environment}", algorithm, environment, total_steps=steps)
+
+
 def checkpoints() -> Iterator[Result]:
-    """Training with 1 GB of replay, and all that is not training or compiling."""
+    settings = {"total_steps": 300_000_000, "replay_capacity": _GIGABYTE_OF_STEPS}
+    yield _overhead("1 GB of replay", "dqn", "cartpole", **settings)
+
+
+def _overhead(title: str, *task: str, **settings: int) -> Result:
+    """Saving, evaluation, logging, the curve, and checking and sizing the run."""
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        summary = jaxrl.train(
-            "dqn",
-            "cartpole",
-            out=Path(folder, "run"),
-            total_steps=300_000_000,
-            replay_capacity=_GIGABYTE_OF_STEPS,
-            progress=False,
-        ).summary
+        summary = jaxrl.train(*task, out=Path(folder, "run"), progress=False, **settings).summary
         rest = time.perf_counter() - began - summary["compile_seconds"] - summary["train_seconds"]
-    yield Result(
-        "Checkpoints, evaluation, logging and the curve, with 1 GB of replay",
-        f"{rest / summary['train_seconds']:.1%} of {summary['train_seconds']:.0f} s of training",
-    )
+    training = summary["train_seconds"]
+    return Result(f"Overhead, {title}", f"{rest / training:.1%} of {training:.0f} s of training")

@@ -14,7 +14,8 @@ from benchmarks.harness import (
     peer,
     wall_seconds,
 )
-from jaxrl.bench.workloads import time_environment, time_training
+from jaxrl.bench.learning import time_training
+from jaxrl.bench.stepping import time_environment
 from jaxrl.engine import devices
 from jaxrl.runs.display import short
 from jaxrl_envs.deeptraffic import DeepTraffic

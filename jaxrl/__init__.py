@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jaxrl.api.reporting import report
     from jaxrl.api.sweeping import sweep
     from jaxrl.api.training import pretrain, resume, train
+    from jaxrl.bench.running import benchmark
     from jaxrl.engine.hosts import join_hosts
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.run import Run
@@ -27,6 +28,7 @@ __all__ = [
     "Run",
     "Sweep",
     "UsageError",
+    "benchmark",
     "evaluate",
     "export",
     "join_hosts",
@@ -50,6 +52,7 @@ _HOMES = {
     "jaxrl.api.exporting": ("export",),
     "jaxrl.api.reporting": ("report",),
     "jaxrl.api.sweeping": ("sweep",),
+    "jaxrl.bench.running": ("benchmark",),
     "jaxrl.engine.hosts": ("join_hosts",),
     "jaxrl.sweeps.results": ("Sweep",),
     "jaxrl.api.training": ("pretrain", "resume", "train"),

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import time
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ import numpy as np
 
 import jaxrl_envs
 from jaxrl import search
-from jaxrl.bench.workloads import Timing, over_devices, seconds_of
+from jaxrl.bench.timing import Timing, time_divided
 from jaxrl.engine import devices
 from jaxrl.networks.mlp import MLP
 from jaxrl.search.planning import step_each
@@ -25,14 +24,16 @@ RULES = {"puct": search.PUCT, "gumbel": search.Gumbel}
 def time_search(
     rule: str, games: int, simulations: int, repeats: int, moves: int = 2, sharpness: float = FLAT
 ) -> Timing:
-    """Steps are simulations. The games are divided among the devices."""
+    """Steps are simulations. A CPU's cores share the games."""
     devices.set_up()
-    arguments = weights(), np.float32(sharpness), positions(games, moves)[1]
-    began = time.perf_counter()
-    program = _program(rule, games, simulations)
-    compile_seconds = time.perf_counter() - began
-    return Timing(
-        games * simulations, seconds_of(lambda: program(*arguments), repeats), compile_seconds
+    return time_divided(
+        _search(rule, simulations),
+        (weights(), np.float32(sharpness)),
+        positions(games, moves)[1],
+        parts=math.gcd(games, jax.device_count()) if devices.on_cpu() else 1,
+        steps=games * simulations,
+        repeats=repeats,
+        sizes={"search": rule, "hidden": HIDDEN, "num_envs": games, "simulations": simulations},
     )
 
 
@@ -65,7 +66,7 @@ def positions(games: int, moves: int) -> tuple[np.ndarray, Any]:
 
 
 @functools.cache
-def _program(rule: str, games: int, simulations: int) -> Any:
+def _search(rule: str, simulations: int) -> Any:
     env, chosen = jaxrl_envs.make("connect_four"), RULES[rule]()
 
     def run(params: Any, sharpness: jax.Array, states: Any) -> search.Plan:
@@ -76,6 +77,4 @@ def _program(rule: str, games: int, simulations: int) -> Any:
 
         return search.plan(jaxrl_envs.key(0), env, states, evaluate, chosen, simulations)
 
-    divided = over_devices(run, math.gcd(games, jax.device_count()), common=2)
-    lowered = jax.jit(divided).lower(weights(), np.float32(1), positions(games, 2)[1])
-    return lowered.compile(devices.compiler_options(one_core_each=True))
+    return run

@@ -1,122 +1,159 @@
-"""The workloads of `jaxrl bench`."""
+"""The work of `jaxrl bench`, which is the same on every machine."""
 
 import functools
-import importlib.util
-import math
-import statistics
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+
+from jaxrl.bench.learning import time_training
 from jaxrl.bench.searching import RULES, time_search
-from jaxrl.bench.workloads import Timing, time_environment, time_training
-from jaxrl.engine import devices
-from jaxrl.runs.display import Display
-from jaxrl.runs.summary import versions
-from jaxrl_envs import ENVIRONMENTS
-from jaxrl_envs.registry import LIBRARIES
+from jaxrl.bench.stepping import time_environment
+from jaxrl.bench.timing import Timing
 
-# A name, a remark, copies, steps and parameters.
-_SIMULATORS: tuple[tuple[str, str, int, int, dict[str, Any]], ...] = (
-    ("deeptraffic", "; a step is 30 frames", 512, 134, {}),
-    ("deeptraffic 11 cars", "; a step is 3 frames", 512, 667, {"cars": 11}),
-    ("lane camera", "; 80×60, randomised", 128, 300, {"observation": "camera"}),
-    ("lane state", "", 1024, 900, {}),
-)
-# Presets that take minutes. One whose library is not installed is left out.
-_SHORTENED = (
-    ("ddpg swing-up", "ddpg", "cartpole_continuous", "swingup", 204_800),
-    ("ddpg pendulum pixels", "ddpg", "pendulum", "pixels", 12_800),
-    ("dqn breakout", "dqn", "gymnax:Breakout-MinAtar", "default", 204_800),
-    ("ddpg brax", "ddpg", "brax:halfcheetah", "default", 20_480),
-    ("alphazero tic-tac-toe", "alphazero", "tic_tac_toe", "default", 102_400),
-    ("alphazero connect four", "alphazero", "connect_four", "default", 102_400),
-    ("alphazero go", "alphazero", "pgx:go_9x9", "default", 4096),
-    ("dqn deeptraffic", "dqn", "deeptraffic", "default", 102_400),
-    ("dqn deeptraffic 11 cars", "dqn", "deeptraffic", "eleven", 512_000),
-    ("ddpg lane", "ddpg", "lane", "default", 512_000),
-    ("pretrain supervised", "supervised", "lane", "default", 20_480),
-    ("pretrain vae", "vae", "lane", "default", 10_240),
-)
+VERSION = 1  # raise it whenever a row's work changes, through a preset too
 
 
-def run(quick: bool = False) -> dict[str, Any]:
-    devices.set_up()
-    rows, display = [], Display()
-    for name, work, measure in _workloads(quick):
-        display.say(f"Timing {name}: {work}")
-        timing = measure()
-        learned = timing.return_mean is not None and math.isfinite(timing.return_mean)
-        rows.append(
-            {
-                "name": name,
-                "work": work,
-                "steps": timing.steps,
-                "steps_per_second": timing.steps_per_second,
-                "seconds": statistics.median(timing.seconds),
-                "all_seconds": timing.seconds,
-                "compile_seconds": timing.compile_seconds,
-                "return_mean": timing.return_mean if learned else None,
-            }
-        )
-    return {"versions": versions(), "hardware": devices.hardware(), "workloads": rows}
+class Workload(NamedTuple):
+    name: str
+    measure: Callable[[int], Timing]  # from the number of repeats
+    quick: bool = False
+    learned: float | None = None  # the median return below which a run has no score
+    curve: str = ""  # each rung of a curve runs only if the one before it was quick enough
+    size: int = 0
+    cost: float = 0  # in any unit that its curve shares
+    series: str = ""  # the panel of a report, where curves share one
 
 
-def _workloads(quick: bool) -> Iterator[tuple[str, str, Callable[[], Timing]]]:
-    """An accelerator gets larger sizes, enough to fill it."""
-    repeats, scale = (3 if quick else 7), (1 if devices.on_cpu() else 64)
-    copies, members = 4096 * scale, 8 * scale
-    for name in (name for name in ENVIRONMENTS if name not in ("deeptraffic", "lane")):
-        measure = functools.partial(time_environment, name, copies, 1000, repeats)
-        yield name, f"{copies:,} copies, random actions", measure
-    for name, remark, size, steps, parameters in _SIMULATORS[:: 2 if quick else 1]:
-        measure = functools.partial(
-            time_environment, name.split()[0], size * scale, steps, repeats, True, **parameters
-        )
-        yield name, f"{size * scale:,} copies over all devices, random actions{remark}", measure
+def workloads() -> Iterator[Workload]:
+    """What is most often cited comes first, in case the suite is stopped."""
+    yield from _solving()
+    yield from _environments()
+    yield from _searches()
+    yield from _dqn_scaling()
+    yield from _end_to_end()
+    yield from _precisions()
 
-    def training(algorithm: str, environment: str, **settings: Any) -> Callable[[], Timing]:
-        return functools.partial(time_training, algorithm, environment, repeats, **settings)
 
-    yield "dqn cartpole", "the default preset", training("dqn", "cartpole")
-    yield "q_learning gridworld", "the default preset", training("q_learning", "gridworld")
-    yield "ddpg pendulum", "the default preset", training("ddpg", "pendulum")
-    for rule in RULES:
-        work = f"{copies // 4:,} games of Connect Four, 64×64 MLP; a step is one of 32 simulations"
-        yield f"search {rule}", work, functools.partial(time_search, rule, copies // 4, 32, repeats)
-    if quick:
-        return
-    yield (
-        "ddpg pendulum population",
-        f"the default preset, {members} members",
-        training("ddpg", "pendulum", seeds=members),
-    )
-    for name, algorithm, environment, preset, steps in _SHORTENED:
-        library = environment.partition(":")[0]
-        if library not in LIBRARIES or importlib.util.find_spec(library):
+def _training(algorithm: str, environment: str, **settings: Any) -> Callable[[int], Timing]:
+    return functools.partial(time_training, algorithm, environment, **settings)
+
+
+def _solving() -> Iterator[Workload]:
+    """Whole presets, whose seconds are the time to a solved task."""
+    for algorithm, environment, solved, quick in (
+        ("dqn", "cartpole", 475, True),
+        ("ddpg", "pendulum", -200, True),
+        ("q_learning", "gridworld", 0.68, False),
+        ("alphazero", "tic_tac_toe", 0.6, False),
+    ):
+        yield Workload(f"solve {environment}", _training(algorithm, environment), quick, solved)
+
+
+def _environments() -> Iterator[Workload]:
+    for name, copies, steps, parameters in (
+        ("cartpole_continuous", 4096, 1000, {}),
+        ("pendulum", 4096, 1000, {}),
+        ("gridworld", 4096, 1000, {}),
+        ("tic_tac_toe", 4096, 256, {}),
+        ("connect_four", 4096, 256, {}),
+        ("deeptraffic", 512, 67, {}),
+        ("deeptraffic 11 cars", 512, 256, {"cars": 11}),
+        ("lane", 1024, 256, {}),
+        ("lane camera", 128, 64, {"observation": "camera"}),
+    ):
+        for times in (1, 64):  # the first suits a CPU, and the second an accelerator
             measure = functools.partial(
-                time_training,
-                algorithm,
-                environment,
-                3,
-                preset=preset,
-                total_steps=steps,
-                eval_episodes=8,
+                time_environment, name.split()[0], times * copies, steps, **parameters
             )
-            yield name, f"the {preset} preset, cut to {steps:,} steps", measure
-    work = f"the default preset, {members} members"
-    yield "dqn cartpole population", work, training("dqn", "cartpole", seeds=members)
-    envs = 1024 * scale
-    yield (
-        "dqn cartpole 64x64",
-        f"{envs:,} environments, a sample replayed every 4 steps",
-        training(
-            "dqn",
-            "cartpole",
-            total_steps=envs * 8 * 200,
-            num_envs=envs,
-            updates=8,
-            batch_size=envs // 4,
-            replay_capacity=envs * 8 * 200,
-            hidden=(64, 64),
-        ),
-    )
+            title, quick = f"step {name} × {times * copies}", times == 1 and not parameters
+            yield Workload(title, measure, quick, curve=f"step {name}", cost=times)
+    for copies in (64 * 8**power for power in range(9)):
+        steps = min(max(2**24 // copies, 16), 1000)
+        yield Workload(
+            f"step cartpole × {copies}",
+            functools.partial(time_environment, "cartpole", copies, steps),
+            quick=copies <= 2**18,
+            curve="step cartpole",
+            size=copies,
+            cost=copies * steps,
+            series="CartPole alone, by environments",
+        )
+
+
+def _searches() -> Iterator[Workload]:
+    for rule in RULES:
+        for games in (1024, 65_536):
+            measure = functools.partial(time_search, rule, games, 32)
+            quick = (rule, games) == ("gumbel", 1024)
+            yield Workload(f"search {rule} × {games}", measure, quick, curve=rule, cost=games)
+
+
+def lean_dqn(envs: int, iterations: int = 100, **settings: Any) -> Callable[[int], Timing]:
+    """CartPole with a 64×64 network, and a sample replayed for every four steps."""
+    sizes = {"num_envs": envs, "updates": 8, "batch_size": envs // 4, "hidden": (64, 64)}
+    lengths = {"total_steps": 8 * envs * iterations, "replay_capacity": 8 * envs * iterations // 4}
+    return _training("dqn", "cartpole", **sizes | lengths | {"learning_rate": 0.01} | settings)
+
+
+def _dqn_scaling() -> Iterator[Workload]:
+    rung = functools.partial(Workload, learned=150)
+    for envs in (64 * 8**power for power in range(7)):
+        iterations = 800 if envs < 512 else 100
+        yield rung(
+            f"dqn × {envs}",
+            lean_dqn(envs, iterations),
+            quick=envs in (512, 4096),
+            curve="environments",
+            size=envs,
+            cost=envs * iterations,
+            series="DQN, by environments",
+        )
+    for members in (2, 16, 128, 2048):
+        yield rung(
+            f"solve cartpole × {members} members",
+            _training("dqn", "cartpole", seeds=members),
+            quick=members == 16,
+            learned=475,
+            curve="members",
+            size=members,
+            cost=members,
+            series="The CartPole preset, by members",
+        )
+    count = jax.device_count()
+    for shards in (2**power for power in range(count.bit_length() * (count > 1))):
+        yield rung(
+            f"dqn × 8192 on each of {shards} devices",
+            lean_dqn(8192 * shards, shards=shards),
+            curve="devices",
+            size=shards,
+            cost=1,
+            series="Data-parallel DQN, by devices",
+        )
+
+
+def _end_to_end() -> Iterator[Workload]:
+    """Presets, cut short. Each bar is well above what an untrained policy scores."""
+    small_game = {"hidden": (64, 64), "batch_size": 1024, "replay_capacity": 65_536}
+    self_play = small_game | {"optimizer": "adam", "opponent": "random", "eval_simulations": 0}
+    self_play |= {"shards": 1, "eval_episodes": 512}
+    measure = _training("alphazero", "connect_four", total_steps=122_880, **self_play)
+    yield Workload("self-play connect_four", measure, quick=True, learned=0.3)
+    measure = _training("dqn", "deeptraffic", total_steps=204_800, replay_capacity=204_800)
+    yield Workload("dqn deeptraffic", measure, learned=63)
+    measure = _training("ddpg", "lane", total_steps=512_000)
+    yield Workload("ddpg lane", measure, learned=300)
+    pixels = {"preset": "pixels", "total_steps": 64_000, "replay_capacity": 64_000}
+    for name, settings in (("", {}), (", deterministic", {"deterministic": True})):
+        measure = _training("ddpg", "pendulum", **pixels, **settings)
+        yield Workload(f"ddpg pendulum pixels{name}", measure, learned=-900)
+
+
+def _precisions() -> Iterator[Workload]:
+    """Networks so wide that their products are nearly all of the work."""
+    for precision in ("float32", "bfloat16"):
+        for width in (512, 2048):
+            settings = {"hidden": (width, width), "learning_rate": 1 / width, "batch_size": 1024}
+            measure = lean_dqn(1024, 40, bfloat16=precision == "bfloat16", **settings)
+            name = f"dqn {width}×{width}, {precision}"
+            yield Workload(name, measure, learned=100, curve=precision, cost=width**2)

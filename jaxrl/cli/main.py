@@ -190,14 +190,17 @@ def resume(
 
 @app.command()
 def report(
-    directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps, or files of bench.")
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="By default in the first DIR.")
     ] = None,
     trust: Trust = None,
 ) -> None:
-    """Write curves, statistics and an animation as one HTML file."""
-    print(jaxrl.report(*directories, out=out or directories[0] / "report.html", trust=trust or ()))
+    """Write curves, statistics and an animation as one HTML file; or compare machines."""
+    folder = sources[0].parent if sources[0].is_file() else sources[0]
+    print(jaxrl.report(*sources, out=out or folder / "report.html", trust=trust or ()))
 
 
 @app.command("eval")
@@ -299,15 +302,31 @@ def check(environment: Environment, settings: Assignments = None) -> None:
 
 @app.command()
 def bench(
-    quick: Annotated[bool, typer.Option("--quick", help="Fewer and shorter workloads.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Only some of the rows.")] = False,
+    only: Annotated[str, typer.Option(metavar="TEXT", help="Only rows with this name.")] = "",
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="By default under runs/.")
+    ] = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also write a trace of each row, beside the file.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Time environments and training on this machine."""
-    from jaxrl.bench import suite
-    from jaxrl.cli import printing
+    """Time a fixed suite of environments, training and search on this machine."""
+    from jaxrl.cli import bench_table
 
-    results = suite.run(quick)
-    print(json.dumps(results, indent=2) if as_json else printing.bench_table(results))
+    with _folder(out and out.parent, "bench") as folder:
+        file = out or folder / f"{folder.name}.json"
+        traces = file.with_name(f"{file.stem}-traces") if profile else None
+        printer = bench_table.Printer(sys.stderr if as_json else sys.stdout)
+        results = jaxrl.benchmark(
+            quick=quick, only=only, out=file, profile=traces, callback=printer.row
+        )
+    printer.close(results, file, traces)
+    if as_json:
+        print(json.dumps(results, indent=2))
+    if any(row["status"] == "did not learn" for row in results["workloads"]):
+        raise typer.Exit(1)
 
 
 def _join(

@@ -12,7 +12,6 @@ from jaxrl import presets
 from jaxrl.agents import ALGORITHMS
 from jaxrl.engine import hosts
 from jaxrl.runs import toml
-from jaxrl.runs.display import short
 from jaxrl.runs.launch import describe
 from jaxrl.runs.run import Run
 from jaxrl.sweeps.results import Sweep
@@ -171,19 +170,3 @@ def _in_words(value: Any) -> str:
     if isinstance(value, list):
         return " to ".join("no limit" if end is None else _in_words(end) for end in value)
     return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def bench_table(results: Mapping[str, Any]) -> str:
-    rows = [
-        (
-            row["name"],
-            short(row["steps_per_second"]),
-            f"{row['seconds']:.3f}",
-            f"{row['compile_seconds']:.1f}",
-            row["work"],
-        )
-        for row in results["workloads"]
-    ]
-    hardware = results["hardware"]
-    heading = f"{hardware['devices']} × {hardware['device']}, JAX {results['versions']['jax']}"
-    return heading + "\n" + table([("workload", "steps/s", "median s", "compile s", "work"), *rows])

@@ -10,7 +10,13 @@ import jax
 import platformdirs
 import psutil
 
+from jaxrl_envs import UsageError
+
 _CACHE_BYTES = 2**30
+
+
+class OutOfMemory(UsageError):
+    """Work that was refused before it began."""
 
 
 def set_up() -> None:
@@ -34,7 +40,7 @@ def set_up() -> None:
             cache.chmod(0o700)
             jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
             jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def cores() -> int:

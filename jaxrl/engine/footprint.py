@@ -26,6 +26,7 @@ class Footprint(NamedTuple):
     state_bytes: int
     working_bytes: int
     loops_on_data: bool
+    iteration: Any  # its jaxpr
 
     @property
     def bytes(self) -> int:
@@ -49,14 +50,16 @@ def measure(signature: Signature, eval_episodes: int) -> Footprint:
     policy = jax.eval_shape(lambda member, state: member.agent.policy(state.agent), member, state)
     in_place = set(_types(state.agent)[1])
     largest = max(
-        (_bytes(x) for x in _intermediates(traced.jaxpr.jaxpr) if _type(x) not in in_place),
+        (bytes_of(x) for x in _intermediates(traced.jaxpr.jaxpr) if _type(x) not in in_place),
         default=0,
     )
     # Evaluation is a rollout without the learning, over another number of environments.
-    per_episode = _bytes(state.slots) // member.agent.num_envs + _widest(policy)
-    working = _LIVE_INTERMEDIATES * max(largest, per_episode * eval_episodes, _bytes(policy))
+    per_episode = bytes_of(state.slots) // member.agent.num_envs + _widest(policy)
+    working = _LIVE_INTERMEDIATES * max(largest, per_episode * eval_episodes, bytes_of(policy))
     state = state._replace(metric_sums=dict.fromkeys(metrics, fraction))
-    return Footprint(state, policy, _bytes(state), working, member.agent.loops_on_data)
+    return Footprint(
+        state, policy, bytes_of(state), working, member.agent.loops_on_data, traced.jaxpr.jaxpr
+    )
 
 
 def _intermediates(jaxpr: Any) -> Iterator[Any]:
@@ -80,5 +83,5 @@ def _types(tree: Any) -> tuple[Any, list[tuple[Any, ...]]]:
     return structure, [_type(leaf) for leaf in leaves]
 
 
-def _bytes(tree: Any) -> int:
+def bytes_of(tree: Any) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))

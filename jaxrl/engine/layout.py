@@ -9,7 +9,6 @@ from rich.filesize import decimal
 
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.footprint import Footprint
-from jaxrl_envs import UsageError
 
 _USABLE_MEMORY = 0.85
 CPU_CACHE_BYTES = 2**22  # members on a core get slower once their working memory exceeds this
@@ -73,7 +72,7 @@ def choose(
     if room(groups) < width:
         state, working = (decimal(size * shards) for size in footprint[2:4])
         shared = f", and {width} must share a device" if width > 1 else ""
-        raise UsageError(
+        raise devices.OutOfMemory(
             f"The run does not fit in memory: {decimal(free)} can be used, but a member needs "
             f"{state} for its state and about {working} to work in{shared}. Lower "
             "replay_capacity, num_envs, batch_size, updates or hidden."

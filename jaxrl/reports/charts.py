@@ -59,7 +59,7 @@ def curves(contenders: Sequence[Contender], against: str) -> str:
     axes.set(xlabel=label, ylabel="greedy return", xlim=(0, None))
     if against == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return _data_url(figure)
+    return svg_url(figure)
 
 
 def intervals(contenders: Sequence[Contender]) -> str:
@@ -78,7 +78,7 @@ def intervals(contenders: Sequence[Contender]) -> str:
         range(len(contenders)), [_short(c.name, 36) for c in contenders], parse_math=False
     )
     axes.set(xlabel="final return", ylim=(len(contenders) - 0.5, -0.5))
-    return _data_url(figure)
+    return svg_url(figure)
 
 
 def effect(setting: str, contenders: Sequence[Contender]) -> Effect:
@@ -114,7 +114,7 @@ def effect(setting: str, contenders: Sequence[Contender]) -> Effect:
         )
     else:
         share = statistics.explained_share(np.array(means), level)
-    return Effect(setting, share, _data_url(figure))
+    return Effect(setting, share, svg_url(figure))
 
 
 def text(value: Any) -> str:
@@ -135,14 +135,17 @@ def _short(label: str, length: int) -> str:
 
 def _figure(width: float, height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(width, height), layout="constrained")
-    axes = figure.add_subplot()
+    return figure, tidied(figure.add_subplot())
+
+
+def tidied(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.ticklabel_format(useOffset=False)
     axes.grid(alpha=0.25)
-    return figure, axes
+    return axes
 
 
-def _data_url(figure: Figure) -> str:
+def svg_url(figure: Figure) -> str:
     file = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "jaxrl"}):
         figure.savefig(file, format="svg", dpi=160, metadata={"Date": None})

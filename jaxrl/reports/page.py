@@ -1,6 +1,5 @@
 """Filling in the report's template."""
 
-import importlib.resources
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,16 +21,20 @@ def html(runs: Sequence[Run], animate: Callable[[Seed], bytes]) -> str:
     found = fields(runs)
     for field in (field for field in found if not field.contenders):
         raise UsageError(f"No member has finished on {field.environment}. Run jaxrl resume first.")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["text"] = charts.text
-    template = (importlib.resources.files("jaxrl.reports") / "report.html").read_text("utf-8")
-    return environment.from_string(template).render(
+    return filled(
+        "report.html",
         title=", ".join(dict.fromkeys(run.population.title for run in runs)),
         sections=[_section(field, animate) for field in found],
         sources=[_source(run) for run in runs],
-        colours=charts.COLOURS,
         resamples=statistics.RESAMPLES,
     )
+
+
+def filled(template: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader("jaxrl.reports", "")
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    pages.filters["text"] = charts.text
+    return pages.get_template(template).render(colours=charts.COLOURS, **values)
 
 
 def _section(field: Field, animate: Callable[[Seed], bytes]) -> dict[str, Any]:

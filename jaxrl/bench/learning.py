@@ -1,0 +1,55 @@
+"""Timing whole runs of training."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl.agents.off_policy import OffPolicyAgent
+from jaxrl.api.training import train
+from jaxrl.bench.arithmetic import load_of
+from jaxrl.bench.timing import Timing
+from jaxrl.engine.member import Chunk
+from jaxrl.runs.plan import plan
+from jaxrl.runs.run import Run
+
+_SIZES = (
+    *("algorithm", "environment", "total_steps", "seeds", "shards", "members_per_device"),
+    *("num_envs", "rollout_steps", "updates", "batch_size", "replay_capacity", "n_step"),
+    *("network", "conv", "hidden", "layer_norm", "optimizer", "search", "simulations"),
+    *("bfloat16", "deterministic"),
+)
+_TRACED_ITERATIONS = 3
+
+
+def time_training(
+    algorithm: str, environment: str, repeats: int, seeds: int = 1, **settings: Any
+) -> Timing:
+    """`train_seconds` of runs on different seeds, with their logging at its default."""
+    same = {"seeds": seeds, "scale": 1, "eval_every": 2**62, "progress": False} | settings
+    runs = [train(algorithm, environment, seed=k * seeds, **same) for k in range(repeats)]
+    run = runs[0]
+    task = plan(run.population, run.folder, [])[0]
+    program, members = task.program(run.population)
+    program.compile(["init", "learn"])
+    iterations = task.timetable.learning_iterations(0, task.timetable.end)
+    return Timing(
+        run.summary["env_steps"] * seeds,
+        [each.summary["train_seconds"] for each in runs],
+        run.summary["compile_seconds"],
+        task.layout.devices,
+        program.peak_bytes(),
+        load_of(task.footprint.iteration).times(iterations * seeds * task.layout.shards),
+        _sizes(run),
+        lambda: program.advance(
+            members, program.init(members), Chunk(0, _TRACED_ITERATIONS, iterations, True)
+        ),
+        np.concatenate([each.returns for each in runs]).tolist(),
+    )
+
+
+def _sizes(run: Run) -> dict[str, Any]:
+    agent = run.population.base.agent
+    sizes = {name: run.config[name] for name in _SIZES if name in run.config}
+    if isinstance(agent, OffPolicyAgent):
+        sizes["conv"] = agent.torso.layers  # in place of `auto`
+    return sizes | {"updates_per_step": agent.updates_per_iteration / agent.steps_per_iteration}
