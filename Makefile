@@ -10,7 +10,7 @@ TPU := $(shell grep -sl 0x1ae0 /sys/bus/pci/devices/*/vendor | sed 's/vendor$$/d
 ACCELERATOR ?= $(if $(NVIDIA_DRIVER),$(shell [ $(NVIDIA_DRIVER) -ge 580 ] && echo cuda || echo cuda12),$(if $(TPU),tpu))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: setup demo test lint bench accelerator
+.PHONY: setup demo test test-long lint bench accelerator
 
 setup: $(VENV)/.core
 
@@ -22,6 +22,10 @@ demo: setup
 
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# The quick benchmark, every experiment's quick size, and the manual's longer examples.
+test-long:
+	$(MAKE) test ARGS="-m long"
 
 lint: $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .

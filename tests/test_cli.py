@@ -164,12 +164,12 @@ def test_a_terminal_gets_a_live_bar(tmp_path):
 
 
 @pytest.mark.slow
-def test_bench():
-    """With the usual code generator: the simulators are slow under the one in conftest.py."""
-    results = json.loads(command("bench", "--quick", "--json", XLA_FLAGS="").stdout)
-    rows = {row["name"]: row for row in results["workloads"]}
-    assert rows["dqn cartpole"]["return_mean"] > 400
-    assert (
-        rows["cartpole"]["steps_per_second"]
-        == rows["cartpole"]["steps"] / rows["cartpole"]["seconds"]
-    )
+def test_a_repeated_command_compiles_nothing(tmp_path):
+    def misses(*arguments):
+        said = command(*arguments, cwd=tmp_path, JAX_EXPLAIN_CACHE_MISSES="1").stderr
+        return said.count("PERSISTENT COMPILATION CACHE MISS")
+
+    training = ("train", "q_learning", "gridworld", "num_envs=37", "total_steps=370")
+    for arguments in (training, ("eval", "runs/q_learning-gridworld-1", "episodes=37")):
+        assert misses(*arguments) > 0
+        assert misses(*arguments) == 0

@@ -82,11 +82,17 @@ def test_the_program_does_not_grow_with_the_work():
 
 @pytest.mark.cpu
 @pytest.mark.parametrize(
-    ("shape", "num_envs", "rollout_steps"),
-    [(ALONE, 8, 4), (ALONE, 1, 1), (Layout(3, 2, 1, 1), 8, 1), (Layout(1, 1, 2, 2), 8, 4)],
+    ("shape", "num_envs", "rollout_steps", "n_step"),
+    [
+        (ALONE, 8, 4, 3),
+        (ALONE, 1, 1, 3),
+        (Layout(3, 2, 1, 1), 8, 1, 1),
+        (Layout(1, 1, 2, 2), 8, 4, 3),
+    ],
 )
-def test_replay_is_never_copied(shape, num_envs, rollout_steps):
+def test_replay_is_never_copied(shape, num_envs, rollout_steps, n_step):
     sizes = {"num_envs": num_envs, "rollout_steps": rollout_steps, "replay_capacity": 4_000_000}
+    sizes["n_step"] = n_step  # with 1, CartPole's constant reward is read by a single gather
     memory = lowered(shape, **sizes).compile(devices.compiler_options(True)).memory_analysis()
     assert memory.temp_size_in_bytes < 500_000  # the smallest column takes 4 MB
     assert memory.output_size_in_bytes - memory.alias_size_in_bytes < 500_000

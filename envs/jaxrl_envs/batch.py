@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl_envs.env import Env
+from jaxrl_envs.env import Env, Step
 from jaxrl_envs.wrappers import select
 
 _RESTART_GROUPS = 16
@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 
     @classmethod
     def reset(cls, env: Env, key: jax.Array, size: int) -> "Batch":
-        state = jax.vmap(env.reset)(jax.random.split(key, size))
+        state = reset_each(key, env, size)
         zeros = jnp.zeros(size, jnp.float32)
         observation = jax.vmap(env.observe)(state)
         return cls(env, Slots(state, observation, zeros, zeros, jnp.zeros(size, jnp.int32)))
@@ -51,14 +51,14 @@ class Batch(NamedTuple):
 
     def step(self, key: jax.Array, action: jax.Array) -> tuple["Batch", Transition]:
         env, slots = self
-        keys = jax.random.split(key, (2, len(self.observation)))
-        step = jax.vmap(lambda *each: env.step(*each).completed())(keys[0], slots.state, action)
+        step = step_each(key, env, slots.state, action)
+        keys = jax.random.split(key, (2, len(action)))[1]  # the first half are the step's
         last, score = jax.vmap(env.observe)(step.state), slots.score + step.score
 
         if env.reset_is_costly:
-            state, observation = _restart_few(env, keys[1], step.done, (step.state, last))
+            state, observation = _restart_few(env, keys, step.done, (step.state, last))
         else:
-            state = jax.vmap(select)(step.done, jax.vmap(env.reset)(keys[1]), step.state)
+            state = jax.vmap(select)(step.done, jax.vmap(env.reset)(keys), step.state)
             observation = jax.vmap(env.observe)(state)
         after = Slots(
             state,
@@ -70,6 +70,16 @@ class Batch(NamedTuple):
         return Batch(env, after), Transition(
             slots.observation, action, step.reward, last, step.terminated, step.truncated
         )
+
+
+def reset_each(key: jax.Array, env: Env, size: int) -> Any:
+    return jax.vmap(env.reset)(jax.random.split(key, size))
+
+
+def step_each(key: jax.Array, env: Env, states: Any, actions: jax.Array) -> Step:
+    """One step of a batch of states, with no reset."""
+    keys = jax.random.split(key, len(actions))
+    return jax.vmap(lambda *each: env.step(*each).completed())(keys, states, actions)
 
 
 def _restart_few(env: Env, keys: jax.Array, done: jax.Array, copies: Any) -> Any:

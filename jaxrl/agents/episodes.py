@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.search import random_action
-from jaxrl.search.planning import step_each
 from jaxrl_envs import Env
+from jaxrl_envs.batch import reset_each, step_each
 from jaxrl_envs.wrappers import select
 
 # From a key and a batch of states to an action for each.
@@ -41,7 +41,7 @@ def play_alone(key: jax.Array, env: Env, player: Player, episodes: int) -> Episo
         return jax.lax.scan(turn, games, jax.random.split(key, _STEPS_BETWEEN_CHECKS))[0]
 
     reset_key, key = jax.random.split(key)
-    return _finish(key, env, jax.vmap(env.reset)(jax.random.split(reset_key, episodes)), turns)
+    return _finish(key, env, reset_each(reset_key, env, episodes), turns)
 
 
 def play_match(
@@ -73,7 +73,7 @@ def random_openings(key: jax.Array, env: Env, size: int, moves: int) -> Any:
         return jax.vmap(select)(step.done, states, step.state), None
 
     reset_key, key = jax.random.split(key)
-    states = jax.vmap(env.reset)(jax.random.split(reset_key, size))
+    states = reset_each(reset_key, env, size)
     return jax.lax.scan(move, states, jax.random.split(key, (moves, 2)))[0]
 
 

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-import jaxrl_envs
 from jaxrl.engine import devices
 from jaxrl.engine.member import Member, Stream
 from jaxrl.runs import toml
@@ -26,7 +25,7 @@ class SeedSettings(Settings):
 
     @property
     def key(self) -> jax.Array:
-        return jax.random.fold_in(jaxrl_envs.key(self.seed), Stream.TESTING.value)
+        return Stream.TESTING.key(self.seed)
 
 
 class SubjectSettings(SeedSettings):

@@ -37,7 +37,7 @@ def _of_equation(equation: Any) -> Load:
     if name in _WRITES:
         return Load(0, 2 * _bytes(equation.invars[_WRITES[name]]))
     if name == "scan":
-        (body,) = inner
+        body: Any = inner[0]
         flops, moved = load_of(body)
         in_place = _written(body)
         given = (x for x in body.outvars if (x.aval.shape, x.aval.dtype) not in in_place)

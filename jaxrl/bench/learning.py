@@ -25,8 +25,8 @@ def time_training(
     algorithm: str, environment: str, repeats: int, seeds: int = 1, **settings: Any
 ) -> Timing:
     """`train_seconds` of runs on different seeds, with their logging at its default."""
-    same = {"seeds": seeds, "scale": 1, "eval_every": 2**62, "progress": False} | settings
-    runs = [train(algorithm, environment, seed=k * seeds, **same) for k in range(repeats)]
+    settings = {"seeds": seeds, "scale": 1, "eval_every": 2**62, "progress": False, **settings}
+    runs = [train(algorithm, environment, seed=k * seeds, **settings) for k in range(repeats)]
     run = runs[0]
     task = plan(run.population, run.folder, [])[0]
     program, members = task.program(run.population)

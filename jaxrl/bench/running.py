@@ -138,7 +138,9 @@ def _spelled(value: Any) -> str:
 def _flags() -> dict[str, str]:
     """What the environment sets, less any paths, and what we ask of the compiler."""
     variables = {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES) and "DIR" not in k}
-    options = devices.compiler_options(one_core_each=False) | {"x64": jax.config.jax_enable_x64}
+    options = devices.compiler_options(one_core_each=False) | {
+        "x64": jax.config.values["jax_enable_x64"]
+    }
     return dict(sorted(variables.items())) | {name: str(value) for name, value in options.items()}
 
 

@@ -14,7 +14,7 @@ from jaxrl import search
 from jaxrl.bench.timing import Timing, time_divided
 from jaxrl.engine import devices
 from jaxrl.networks.mlp import MLP
-from jaxrl.search.planning import step_each
+from jaxrl_envs.batch import reset_each, step_each
 
 HIDDEN = (64, 64)
 FLAT, PEAKED = 0.1, 20.0  # what the logits are multiplied by
@@ -57,7 +57,7 @@ def positions(games: int, moves: int) -> tuple[np.ndarray, Any]:
         step = step_each(key, env, states, action)
         return step.state, (action, step.done)
 
-    start = jax.vmap(env.reset)(jax.random.split(key, 4 * games))
+    start = reset_each(key, env, 4 * games)
     states, (actions, done) = jax.device_get(
         jax.lax.scan(move, start, jax.random.split(key, moves))
     )

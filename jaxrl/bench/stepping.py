@@ -14,6 +14,8 @@ from jaxrl.search import random_action
 from jaxrl_envs import Batch
 from jaxrl_envs.batch import Slots
 
+Carry = tuple[Batch, jax.Array]
+
 _STATES_HELD = 6  # the first one, the loop's two, and what a step makes
 
 
@@ -27,7 +29,7 @@ def time_environment(
     devices.set_up()
     env = jaxrl_envs.make(name, **parameters)
     parts = math.gcd(copies, jax.device_count()) if divided else 1
-    share, Carry = copies // parts, tuple[Batch, jax.Array]
+    share = copies // parts
 
     def vector_step(carry: Carry, keys: jax.Array) -> tuple[Carry, None]:
         envs, total = carry

@@ -22,7 +22,7 @@ class Workload(NamedTuple):
     curve: str = ""  # each rung of a curve runs only if the one before it was quick enough
     size: int = 0
     cost: float = 0  # in any unit that its curve shares
-    series: str = ""  # the panel of a report, where curves share one
+    series: str = ""  # its curve's title, if a report draws it
 
 
 def workloads() -> Iterator[Workload]:
@@ -66,12 +66,12 @@ def _environments() -> Iterator[Workload]:
             measure = functools.partial(
                 time_environment, name.split()[0], times * copies, steps, **parameters
             )
-            title, quick = f"step {name} × {times * copies}", times == 1 and not parameters
+            title, quick = f"step {name}/{times * copies}", times == 1 and not parameters
             yield Workload(title, measure, quick, curve=f"step {name}", cost=times)
     for copies in (64 * 8**power for power in range(9)):
         steps = min(max(2**24 // copies, 16), 1000)
         yield Workload(
-            f"step cartpole × {copies}",
+            f"step cartpole/{copies}",
             functools.partial(time_environment, "cartpole", copies, steps),
             quick=copies <= 2**18,
             curve="step cartpole",
@@ -86,7 +86,7 @@ def _searches() -> Iterator[Workload]:
         for games in (1024, 65_536):
             measure = functools.partial(time_search, rule, games, 32)
             quick = (rule, games) == ("gumbel", 1024)
-            yield Workload(f"search {rule} × {games}", measure, quick, curve=rule, cost=games)
+            yield Workload(f"search {rule}/{games}", measure, quick, curve=rule, cost=games)
 
 
 def lean_dqn(envs: int, iterations: int = 100, **settings: Any) -> Callable[[int], Timing]:
@@ -101,7 +101,7 @@ def _dqn_scaling() -> Iterator[Workload]:
     for envs in (64 * 8**power for power in range(7)):
         iterations = 800 if envs < 512 else 100
         yield rung(
-            f"dqn × {envs}",
+            f"dqn/{envs}",
             lean_dqn(envs, iterations),
             quick=envs in (512, 4096),
             curve="environments",
@@ -111,7 +111,7 @@ def _dqn_scaling() -> Iterator[Workload]:
         )
     for members in (2, 16, 128, 2048):
         yield rung(
-            f"solve cartpole × {members} members",
+            f"solve cartpole/{members} members",
             _training("dqn", "cartpole", seeds=members),
             quick=members == 16,
             learned=475,
@@ -123,7 +123,7 @@ def _dqn_scaling() -> Iterator[Workload]:
     count = jax.device_count()
     for shards in (2**power for power in range(count.bit_length() * (count > 1))):
         yield rung(
-            f"dqn × 8192 on each of {shards} devices",
+            f"dqn/8192 a device, on {shards}",
             lean_dqn(8192 * shards, shards=shards),
             curve="devices",
             size=shards,
@@ -155,5 +155,5 @@ def _precisions() -> Iterator[Workload]:
         for width in (512, 2048):
             settings = {"hidden": (width, width), "learning_rate": 1 / width, "batch_size": 1024}
             measure = lean_dqn(1024, 40, bfloat16=precision == "bfloat16", **settings)
-            name = f"dqn {width}×{width}, {precision}"
+            name = f"dqn {width} wide, {precision}"
             yield Workload(name, measure, learned=100, curve=precision, cost=width**2)

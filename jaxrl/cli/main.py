@@ -224,10 +224,7 @@ def eval_command(
     from jaxrl.cli import printing
 
     given = _parse(settings, jaxrl.evaluate)
-    parameters = given.pop("env", None)
-    scores = jaxrl.evaluate(
-        directory, member, snapshot=snapshot, env_params=parameters, trust=trust or (), **given
-    )
+    scores = jaxrl.evaluate(directory, member, snapshot=snapshot, trust=trust or (), **given)
     printing.scores(scores, as_json)
 
 
@@ -241,19 +238,8 @@ def render(
     trust: Trust = None,
 ) -> None:
     """Animate a policy. Keys: episodes, steps, seed, env.KEY."""
-    given = _parse(settings, jaxrl.render)
-    parameters, out = given.pop("env", None), out or directory / "policy.gif"
-    print(
-        jaxrl.render(
-            directory,
-            out,
-            member,
-            snapshot=snapshot,
-            env_params=parameters,
-            trust=trust or (),
-            **given,
-        )
-    )
+    given, out = _parse(settings, jaxrl.render), out or directory / "policy.gif"
+    print(jaxrl.render(directory, out, member, snapshot=snapshot, trust=trust or (), **given))
 
 
 @app.command()
@@ -266,10 +252,7 @@ def play(
 ) -> None:
     """Play a board game against a policy. Keys: first, simulations, search."""
     given = _parse(settings, jaxrl.play)
-    parameters = given.pop("env", None)
-    jaxrl.play(
-        directory, member, snapshot=snapshot, env_params=parameters, trust=trust or (), **given
-    )
+    jaxrl.play(directory, member, snapshot=snapshot, trust=trust or (), **given)
 
 
 @app.command()
@@ -294,7 +277,9 @@ def export(
 def check(environment: Environment, settings: Assignments = None) -> None:
     """Check that an environment keeps the interface's contract."""
     import jaxrl_envs
+    from jaxrl.engine import devices
 
+    devices.keep_compilations()
     given = _parse(settings)
     passed = jaxrl_envs.check(environment, **given.pop("env", {}) | given)
     print(f"{environment} passes: {', '.join(passed)}.")
@@ -359,10 +344,12 @@ def _parse(arguments: list[str] | None, function: Any = None) -> dict[str, Any]:
     from jaxrl.runs import toml
 
     settings = toml.assignments(arguments or ())
-    parameters = inspect.signature(function).parameters.values() if function else ()
-    for parameter in parameters:
-        if parameter.name in settings and parameter.kind is not parameter.POSITIONAL_ONLY:
-            raise jaxrl.UsageError(f"{parameter.name} is not a setting. See the options in --help.")
+    own = inspect.signature(function).parameters if function else dict[str, inspect.Parameter]()
+    for name in settings.keys() & own.keys():
+        if own[name].kind is not inspect.Parameter.POSITIONAL_ONLY:
+            raise jaxrl.UsageError(f"{name} is not a setting. See the options in --help.")
+    if "env" in settings and "env_params" in own:
+        settings["env_params"] = settings.pop("env")
     return settings
 
 

@@ -24,15 +24,19 @@ def set_up() -> None:
 
     It does nothing once JAX has started, and leaves alone what the user has configured.
     """
-    configured = jax.config.values
-    chosen = configured["jax_num_cpu_devices"] >= 0
+    chosen = jax.config.values["jax_num_cpu_devices"] >= 0
     if not chosen and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         try:
             # XLA barely uses a second core on small operations, but it does use a second device.
             jax.config.update("jax_num_cpu_devices", cores())
         except RuntimeError:
             return
-    if configured["jax_compilation_cache_dir"] is None:
+    keep_compilations()
+
+
+def keep_compilations() -> None:
+    """So that a repeated command compiles nothing."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # a read-only home only costs compile time
             # JAX runs what it finds in the cache, so nobody else may write there.
             cache = platformdirs.user_cache_path("jaxrl")

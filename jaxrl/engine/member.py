@@ -1,6 +1,7 @@
 """One member of a population, and the pure functions that train and evaluate it."""
 
 import enum
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,10 @@ class Stream(enum.IntEnum):
     MONITORING = 3  # evaluation during and at the end of training
     TESTING = 4  # evaluation of a stored policy
 
+    def key(self, seed: Any, *indices: int | jax.Array) -> jax.Array:
+        """Keys follow from the seed and the iteration, so there is no random state to carry."""
+        return functools.reduce(jax.random.fold_in, (self.value, *indices), jaxrl_envs.key(seed))
+
 
 class Member(NamedTuple):
     """A pytree of numbers. Members of the same structure share a program."""
@@ -31,11 +36,7 @@ class Member(NamedTuple):
     seed: Any
 
     def key(self, stream: Stream, *indices: int | jax.Array) -> jax.Array:
-        """Keys follow from the seed and the iteration, so there is no random state to carry."""
-        key = jaxrl_envs.key(self.seed)
-        for index in (stream.value, *indices):
-            key = jax.random.fold_in(key, index)
-        return key
+        return stream.key(self.seed, *indices)
 
     def as_arrays(self) -> "Member":
         """With every number in the type that compiled code sees."""

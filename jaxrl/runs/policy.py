@@ -1,6 +1,7 @@
 """A trained policy, and the file that holds a wave's policies without the rest of their state."""
 
 import dataclasses
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class Policy:
         """An action for each of a batch of observations, among those that `legal` marks."""
         batch = self._checked(observations)
         if legal is None:
-            return np.array(_act(self.agent, self.parameters, batch))
+            return np.array(_act(*self._on_device, batch))
         preferences, mask = (
             _preferences(self.agent, self.parameters, batch),
             np.asarray(legal, bool),
@@ -67,6 +68,12 @@ class Policy:
         parts = np.split(batch, range(_FRAMES_AT_ONCE, len(batch), _FRAMES_AT_ONCE))
         empty = np.zeros((0, len(encoder.scales)), np.float32)
         return np.concatenate([empty, *(_encode(encoder, part) for part in parts if len(part))])
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[Any, list[jax.Array]]:
+        """Flattening the agent and sending its numbers would be most of a small batch's time."""
+        leaves, structure = jax.tree.flatten((self.agent, self.parameters))
+        return structure, jax.device_put(leaves)
 
     @property
     def input_space(self) -> Space:
@@ -108,8 +115,9 @@ def _checked(observations: ArrayLike, space: Space) -> np.ndarray:
 _encode = jax.jit(FrozenEncoder.__call__)
 
 
-@jax.jit
-def _act(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array:
+@jax.jit(static_argnums=0)
+def _act(structure: Any, leaves: list[jax.Array], observations: jax.Array) -> jax.Array:
+    agent, parameters = structure.unflatten(leaves)
     return agent.act(parameters, observations)
 
 

@@ -13,8 +13,9 @@ import numpy as np
 
 import jaxrl_envs
 from jaxrl.runs import files
-from jaxrl.search.planning import legal_each, step_each
+from jaxrl.search.planning import legal_each
 from jaxrl_envs import Board, Env, UsageError
+from jaxrl_envs.batch import reset_each, step_each
 from jaxrl_envs.wrappers import select
 
 MAX_BYTES = 2**26
@@ -145,6 +146,6 @@ def _replay(env: Env, moves: jax.Array) -> tuple[Any, jax.Array, jax.Array, jax.
         states = jax.vmap(select)(made, step.state, states)
         return states, made & jnp.stack([~allowed, step.done])
 
-    start = jax.vmap(env.reset)(jax.random.split(key, len(moves)))
+    start = reset_each(key, env, len(moves))
     states, faults = jax.lax.scan(play, start, moves.T)
     return states, faults[:, 0].T, faults[:, 1].T, legal_each(env, states)

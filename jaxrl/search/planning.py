@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from jaxrl.search.rules import LEAST_PRIOR, Rule, completed_values
 from jaxrl.search.tree import Forest, Nodes, Result, first_best, record_size
-from jaxrl_envs import Discrete, Env, Step, UsageError
+from jaxrl_envs import Discrete, Env, UsageError
+from jaxrl_envs.batch import step_each
 from jaxrl_envs.settings import INT32_MAX
 
 MAX_SIMULATIONS = 100_000
@@ -77,11 +78,6 @@ def plan(
     values = completed_values(roots)
     value = (weights * values).sum(axis=0)
     return Plan(jnp.int32(action), weights.T, value, values.T, jnp.int32(roots.visits.T))
-
-
-def step_each(key: jax.Array, env: Env, states: Any, actions: jax.Array) -> Step:
-    keys = jax.random.split(key, len(actions))
-    return jax.vmap(lambda *each: env.step(*each).completed())(keys, states, actions)
 
 
 def legal_each(env: Env, states: Any) -> jax.Array:

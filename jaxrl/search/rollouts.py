@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.search.planning import Evaluator, legal_each, side, step_each
+from jaxrl.search.planning import Evaluator, legal_each, side
 from jaxrl.search.tree import first_best
 from jaxrl_envs import Env
+from jaxrl_envs.batch import step_each
 from jaxrl_envs.wrappers import select
 
 

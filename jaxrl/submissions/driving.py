@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.episodes import Episodes
-from jaxrl.search.planning import step_each
 from jaxrl.submissions.reading import ACTIONS, Submission
+from jaxrl_envs.batch import reset_each, step_each
 
 
 def network_input(observation: jax.Array, history: jax.Array) -> jax.Array:
@@ -37,7 +37,7 @@ def drive(submission: Submission, key: jax.Array, runs: int) -> Episodes:
         return (step_each(step_key, env, states, action).state, histories), None
 
     def run(histories: jax.Array, keys: jax.Array) -> tuple[jax.Array, Any]:
-        states = jax.vmap(env.reset)(jax.random.split(keys[0], runs))
+        states = reset_each(keys[0], env, runs)
         turns = (
             jnp.arange(env.decisions) % env.num_players,
             jax.random.split(keys[1], env.decisions),

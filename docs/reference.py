@@ -1,0 +1,80 @@
+"""Writes settings.md from the settings' own declarations: python docs/reference.py"""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from jaxrl.agents import ALGORITHMS
+from jaxrl.api.configuring import Scaling
+from jaxrl.api.evaluation import EvalSettings
+from jaxrl.api.inspection import RenderSettings
+from jaxrl.api.playing import PlaySettings
+from jaxrl.runs import toml
+from jaxrl.runs.settings import RunSettings
+from jaxrl.sweeps.spec import SweepSettings
+from jaxrl_envs import ENVIRONMENTS
+from jaxrl_envs.registry import find
+from jaxrl_envs.settings import INT32_MAX, Settings
+
+PAGE = Path(__file__).with_name("settings.md")
+_INTRODUCTION = """# Settings
+
+`python docs/reference.py` writes this page. The defaults are those without a preset;
+`jaxrl config ALGO ENV` shows them with one. A setting marked † is a number in the compiled program,
+so a new value costs no compilation and a sweep over it is one program."""
+_LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+
+Owners = Mapping[str, type[Settings]]
+
+
+def page() -> str:
+    def built_in(registry: Mapping[str, str]) -> Owners:
+        return {name: type(find("name", name, registry)()) for name in registry}
+
+    sections: dict[str, Owners] = {
+        "A run": {"train": RunSettings, "": Scaling},
+        "Agents": built_in(ALGORITHMS),
+        "Environments, as `env.KEY`": built_in(ENVIRONMENTS),
+        "A sweep": {"sweep": SweepSettings},
+        "A stored policy": {"eval": EvalSettings, "render": RenderSettings, "play": PlaySettings},
+    }
+    parts = [f"## {title}\n\n" + "\n\n".join(_tables(each)) for title, each in sections.items()]
+    return "\n\n".join([_INTRODUCTION, *parts]) + "\n"
+
+
+def _tables(owners: Owners) -> Iterator[str]:
+    """A table for each group of owners that share settings, the largest group first."""
+    having: dict[str, list[str]] = {}
+    for name, owner in owners.items():
+        for setting in owner.names():
+            having.setdefault(_row(setting, owner.model_fields[setting]), []).append(name)
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for row, names in having.items():
+        groups.setdefault(tuple(names) if len(owners) > 2 else (), []).append(row)
+    for group, rows in sorted(groups.items(), key=lambda item: -len(item[0])):
+        if group:
+            yield "### " + ", ".join(f"`{name}`" for name in group)
+        yield "\n".join(["| Setting | Default | Values | Meaning |", "|---|---|---|---|", *rows])
+
+
+def _row(name: str, field: FieldInfo) -> str:
+    limits = (
+        f"{sign} {limit:,}"
+        for bound in field.metadata
+        for kind, sign in _LIMITS.items()
+        if (limit := getattr(bound, kind, INT32_MAX)) < INT32_MAX
+    )
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    cells = (
+        f"`{name}`" + " †" * bool(field.json_schema_extra),
+        "" if field.default is None else f"`{toml.spelled(field.default)}`",
+        ", ".join([*limits, *choices]),
+        field.description or "",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
