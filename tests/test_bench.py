@@ -1,4 +1,5 @@
 import json
+import zlib
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,8 @@ import pytest
 import jaxrl
 from helpers import TINY, command
 from jaxrl import UsageError
-from jaxrl.bench import limits, running, suite
+from jaxrl.api.configuring import configure
+from jaxrl.bench import learning, limits, running, suite
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.learning import time_training
 from jaxrl.bench.stepping import time_environment
@@ -168,3 +170,17 @@ def test_the_quick_suite_learns(tmp_path):
     results = json.loads(command("bench", "--quick", "--json", cwd=tmp_path, XLA_FLAGS="").stdout)
     assert {row["status"] for row in results["workloads"]} == {"ok"}
     assert results == json.loads((tmp_path / "runs/bench-1/bench-1.json").read_text())
+
+
+def test_the_suites_version_changes_with_its_work():
+    """If this fails, a preset or a row has changed: raise VERSION, and record the new digest."""
+    work = []
+    for workload in (each for each in suite.workloads() if each.curve != "devices"):
+        call = workload.measure
+        work.append((workload.name, call.args))
+        if call.func is time_training:
+            settings = dict(call.keywords, scale=1)
+            config = configure(*call.args, settings, preset=settings.pop("preset", "default"))
+            values = config.run.values() | config.unbound_agent.values()
+            work += [values[name] for name in learning.SIZES if name in values]
+    assert (suite.VERSION, zlib.crc32(repr(work).encode())) == (1, 0)

@@ -102,7 +102,9 @@ def test_batch_normalisation_acts_with_running_statistics_and_aims_with_the_batc
     )
     stale = learner.target._replace(
         actor=state.learner.online.actor._replace(params=learner.target.actor.params),
-        critics=(state.learner.online.critics[0]._replace(params=learner.target.critics[0].params),),
+        critics=(
+            state.learner.online.critics[0]._replace(params=learner.target.critics[0].params),
+        ),
     )
     learners = learner, learner._replace(target=stale)
     assert_close(*(agent.targets(KEY, each, None, sample, START) for each in learners), 1e-6)

@@ -12,7 +12,7 @@ from jaxrl.engine.member import Chunk
 from jaxrl.runs.plan import plan
 from jaxrl.runs.run import Run
 
-_SIZES = (
+SIZES = (
     *("algorithm", "environment", "total_steps", "seeds", "shards", "members_per_device"),
     *("num_envs", "rollout_steps", "updates", "batch_size", "replay_capacity", "n_step"),
     *("network", "conv", "hidden", "layer_norm", "optimizer", "search", "simulations"),
@@ -49,7 +49,7 @@ def time_training(
 
 def _sizes(run: Run) -> dict[str, Any]:
     agent = run.population.base.agent
-    sizes = {name: run.config[name] for name in _SIZES if name in run.config}
+    sizes = {name: run.config[name] for name in SIZES if name in run.config}
     if isinstance(agent, OffPolicyAgent):
         sizes["conv"] = agent.torso.layers  # in place of `auto`
     return sizes | {"updates_per_step": agent.updates_per_iteration / agent.steps_per_iteration}

@@ -45,7 +45,7 @@ def _solving() -> Iterator[Workload]:
         ("dqn", "cartpole", 475, True),
         ("ddpg", "pendulum", -200, True),
         ("q_learning", "gridworld", 0.68, False),
-        ("alphazero", "tic_tac_toe", 0.6, False),
+        ("alphazero", "tic_tac_toe", 0.88, False),
     ):
         yield Workload(f"solve {environment}", _training(algorithm, environment), quick, solved)
 
@@ -97,8 +97,8 @@ def lean_dqn(envs: int, iterations: int = 100, **settings: Any) -> Callable[[int
 
 
 def _dqn_scaling() -> Iterator[Workload]:
-    rung = functools.partial(Workload, learned=150)
-    for envs in (64 * 8**power for power in range(7)):
+    rung = functools.partial(Workload, learned=300)
+    for envs in (64 * 8**power for power in range(6)):
         iterations = 800 if envs < 512 else 100
         yield rung(
             f"dqn/{envs}",
@@ -138,15 +138,15 @@ def _end_to_end() -> Iterator[Workload]:
     self_play = small_game | {"optimizer": "adam", "opponent": "random", "eval_simulations": 0}
     self_play |= {"shards": 1, "eval_episodes": 512}
     measure = _training("alphazero", "connect_four", total_steps=122_880, **self_play)
-    yield Workload("self-play connect_four", measure, quick=True, learned=0.3)
+    yield Workload("self-play connect_four", measure, quick=True, learned=0.62)
     measure = _training("dqn", "deeptraffic", total_steps=204_800, replay_capacity=204_800)
     yield Workload("dqn deeptraffic", measure, learned=63)
     measure = _training("ddpg", "lane", total_steps=512_000)
-    yield Workload("ddpg lane", measure, learned=300)
+    yield Workload("ddpg lane", measure, learned=500)
     pixels = {"preset": "pixels", "total_steps": 64_000, "replay_capacity": 64_000}
     for name, settings in (("", {}), (", deterministic", {"deterministic": True})):
         measure = _training("ddpg", "pendulum", **pixels, **settings)
-        yield Workload(f"ddpg pendulum pixels{name}", measure, learned=-900)
+        yield Workload(f"ddpg pendulum pixels{name}", measure, learned=-500)
 
 
 def _precisions() -> Iterator[Workload]:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import pydantic
+
 from jaxrl_envs import UsageError
 
 
@@ -42,6 +44,12 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except FileNotFoundError:
         raise UsageError(f"{path} is missing.") from None
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UsageError(
+            f"{path} is damaged ({place}{': ' * bool(place)}{first['msg']})."
+        ) from None
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise UsageError(f"{path} is damaged ({type(error).__name__}: {cause}).") from None

@@ -7,15 +7,44 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import filelock
+import pydantic
 
-from jaxrl.runs import checkpoints, files
+from jaxrl.runs import checkpoints, files, toml
 from jaxrl.runs.wave import Wave
 from jaxrl_envs import UsageError
 
 FORMAT = 1
+
+
+class _Member(pydantic.BaseModel):
+    seed: int
+    status: Literal["finished", "diverged", "unfinished"]
+    return_mean: float | None
+
+
+class _Summary(pydantic.BaseModel):
+    """The parts of summary.json that are read again."""
+
+    finished: bool
+    environment_version: int
+    versions: dict[str, str]
+    hardware: dict[str, Any]
+    env_steps: int
+    updates: int
+    compile_seconds: float
+    train_seconds: float
+    members: list[_Member]
+
+
+def read_stored_settings(file: Path) -> toml.Document:
+    """A cut file would otherwise pass, with defaults for all that is lost."""
+    document = toml.read_settings(file)
+    for key in (key for key in ("algorithm", "environment", "env") if key not in document):
+        raise UsageError(f"{file} is damaged: it has no {key}.")
+    return document
 
 
 class Folder:
@@ -67,6 +96,7 @@ class Folder:
                     f"{self.path} is in format {summary['format']}, from a newer jaxrl; this one "
                     f"reads up to {FORMAT}."
                 )
+            _Summary.model_validate(summary, strict=True)
         return summary
 
     def read_trials(self) -> list[dict[str, Any]]:

@@ -23,25 +23,32 @@ def read_rows(path: Path) -> list[Row]:
         return []
     with files.reading(path):
         lines = path.read_text("utf-8-sig").splitlines(keepends=True)
-        table = [row for row in csv.reader(lines) if any(row)]
+        table = {n: row for n, row in enumerate(csv.reader(lines), 1) if "".join(row).strip()}
         if not table:
             return []
-        header, *rows = table
-        header = [
-            name.lower() if name.lower() in COLUMNS else name for name in map(str.strip, header)
-        ]
-        if rows and not lines[-1].endswith("\n") and len(rows[-1]) < len(header):
-            rows.pop()
-        if rows and not set(COUNTS) <= set(header):
+        names = map(str.strip, table.pop(min(table)))
+        header = [name.lower() if name.lower() in COLUMNS else name for name in names]
+        if not lines[-1].endswith("\n") and len(table.get(len(lines), header)) < len(header):
+            del table[len(lines)]
+        if table and not set(COUNTS) <= set(header):
             raise ValueError(f"its first line must name {', '.join(COUNTS)}, split by commas")
-        return [
-            {
-                name.removeprefix("'"): int(text) if name in COUNTS else float(text)
-                for name, text in zip(header, row, strict=True)
-                if text.strip()
-            }
-            for row in rows
-        ]
+        return [_row(header, cells, number) for number, cells in table.items()]
+
+
+def _row(header: list[str], cells: list[str], line: int) -> Row:
+    if len(cells) != len(header):
+        raise ValueError(f"line {line} has {len(cells)} columns, not {len(header)}")
+    row: Row = {}
+    for name, text in zip(header, cells, strict=True):
+        try:
+            if name in COUNTS:
+                row[name] = int(text.strip().removesuffix(".0"))
+            elif text.strip():
+                row[name.removeprefix("'")] = float(text)
+        except ValueError:
+            kind = "a whole number" if name in COUNTS else "a number"
+            raise ValueError(f"line {line}: {name} is {text!r}, not {kind}") from None
+    return row
 
 
 def as_columns(rows: Sequence[Row]) -> dict[str, np.ndarray]:

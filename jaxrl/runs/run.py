@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.runs import encoders, metrics, toml
+from jaxrl.runs import encoders, metrics
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
-from jaxrl.runs.folder import Folder
+from jaxrl.runs.folder import Folder, read_stored_settings
 from jaxrl.runs.policy import Policy, read_policy
 from jaxrl.runs.population import Population
 from jaxrl.runs.wave import Wave
@@ -24,8 +24,15 @@ class Run:
         self._parent = parent  # whose scratch folder must outlast this run
         self.folder = Folder(path)
         self.folder.require_run()
-        config = Config(toml.read_settings(self.folder.config), code)
+        config = Config(read_stored_settings(self.folder.config), code)
         self.population = Population(config, self.folder.read_trials())
+        if self.folder.summary.exists():
+            recorded = len(self.folder.read_summary()["members"])
+            if recorded > len(self.population):
+                raise UsageError(
+                    f"{self.path} is damaged: summary.json has {recorded:,} members, but its "
+                    f"settings and trials make {len(self.population):,}."
+                )
 
     @property
     def path(self) -> Path:

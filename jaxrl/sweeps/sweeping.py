@@ -11,10 +11,10 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl import statistics
 from jaxrl.engine import hosts
-from jaxrl.runs import encoders, files, toml
+from jaxrl.runs import encoders, files
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
-from jaxrl.runs.folder import Folder
+from jaxrl.runs.folder import Folder, read_stored_settings
 from jaxrl.runs.launch import Launch
 from jaxrl.runs.plan import Task, checkpoints_to_keep, plan
 from jaxrl.runs.population import Population
@@ -136,7 +136,7 @@ def _is_same(first: Spec, second: Spec, folder: Folder) -> bool:
 
 
 def _read(folder: Folder, code: Code) -> Spec:
-    search, options, settings = split(toml.read_settings(folder.sweep))
+    search, options, settings = split(read_stored_settings(folder.sweep))
     return Spec.checked(Config(settings, code), search, options)
 
 

@@ -1,0 +1,1 @@
+"""Published results, reproduced on jaxrl's public API: python -m experiments NAME."""

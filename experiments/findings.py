@@ -1,0 +1,116 @@
+"""Claims, their verdicts, and the page that states them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from experiments.lab import Lab
+
+
+class Interval(NamedTuple):
+    """A value and its 95% interval. With so few seeds, a bootstrap's would be too narrow."""
+
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, spec: str) -> str:
+        if not 0 < self.high - self.low < math.inf:
+            return f"{self.value:{spec}}"
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
+
+def exactly(value: float) -> Interval:
+    return Interval(value, value, value)
+
+
+def mean(scores: ArrayLike) -> Interval:
+    """Over seeds, with Student's interval."""
+    return difference(scores, [0.0, 0.0])
+
+
+def difference(scores: ArrayLike, others: ArrayLike) -> Interval:
+    """Between two means over seeds, with Welch's interval."""
+    samples = [np.asarray(each, float) for each in (scores, others)]
+    value, sizes = samples[0].mean() - samples[1].mean(), np.array([len(x) for x in samples])
+    if sizes.min() < 2:
+        return Interval(value, -math.inf, math.inf)
+    variances = np.array([each.var(ddof=1) for each in samples]) / sizes
+    if not variances.any():
+        return exactly(value)
+    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    reach = stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5
+    return Interval(value, value - reach, value + reach)
+
+
+class Claim(NamedTuple):
+    """It holds if the whole interval lies between `above` and `below`."""
+
+    statement: str
+    published: str
+    quantity: str
+    measured: Interval
+    above: float = -math.inf
+    below: float = math.inf
+    undertrained: bool = False
+    spec: str = ".3g"
+
+    @property
+    def verdict(self) -> str:
+        _, low, high = self.measured
+        if self.undertrained:
+            return "inconclusive (undertrained)"
+        if self.above < low and high < self.below:
+            return "holds"
+        if high < self.above or low > self.below:
+            return "doesn't hold"
+        return "inconclusive"
+
+    @property
+    def test(self) -> str:
+        bounds = (("above", self.above), ("below", self.below))
+        return " and ".join(f"{side} {bound:g}" for side, bound in bounds if math.isfinite(bound))
+
+
+class Findings(NamedTuple):
+    claims: list[Claim]
+    scores: list[Sequence[str]]  # a table, headings first
+    figure: Figure
+
+
+def markdown(name: str, about: str, findings: Findings, lab: Lab) -> str:
+    claims = [
+        (
+            claim.statement,
+            claim.published,
+            f"{claim.quantity}, {claim.test}",
+            f"{claim.measured:{claim.spec}}",
+            "inconclusive (undertrained)" if lab.size == "quick" else f"**{claim.verdict}**",
+        )
+        for claim in findings.claims
+    ]
+    summaries = [run.summary for run in lab.runs]
+    seconds = sum(each["train_seconds"] + each["compile_seconds"] for each in summaries)
+    hardware, versions = summaries[-1]["hardware"], summaries[-1]["versions"]
+    title, _, set_up = about.partition("\n")
+    parts = (
+        f"# {title.rstrip('.')}",
+        _table([("Claim", "Published", "Test", "Measured (95% interval)", "Verdict"), *claims]),
+        "![The results](figure.png)",
+        _table(findings.scores),
+        f"## Set-up\n\n{set_up.strip()}",
+        f"`python -m experiments {name}{f' --{lab.size}' * (lab.size != 'default')}` compiled and "
+        f"trained for {seconds / 60:.1f} minutes on {hardware['devices']} × {hardware['device']}"
+        f"{' core' * (hardware['platform'] == 'cpu')}, with JAX {versions['jax']}.",
+    )
+    return "\n\n".join(parts) + "\n"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
