@@ -26,6 +26,8 @@ def main() -> None:
     parser.add_argument("--keep", action="store_true", help="copy the results beside the script")
     given = parser.parse_args()
 
+    if given.keep and given.size:
+        parser.error("--keep is for the default size")
     size = given.size or "default"
     lab = Lab(given.out.absolute() / given.name / size, size)
     experiment = importlib.import_module(f"experiments.{given.name}.experiment")

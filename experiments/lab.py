@@ -22,15 +22,19 @@ class Arm(NamedTuple):
     def curves(self, column: str = "eval_return") -> tuple[np.ndarray, np.ndarray]:
         """The steps of the evaluations, and [seeds, evaluations] of a column of metrics.
 
-        From where a seed diverged, it has the lowest value that any member of the run had.
+        From where a seed diverged, it has the lowest value that any member of the run had, or NaN
+        if there was none.
         """
         metrics = self.run.metrics
-        logged = np.isfinite(metrics[column])
+        found = metrics.get(column, np.full(len(metrics["member"]), np.nan))
+        logged = np.isfinite(found)
         steps = np.unique(metrics["env_steps"][logged])
-        values = np.full((len(self.members), len(steps)), metrics[column][logged].min())
+        if np.isnan(self.run.returns).all():  # none came to the last evaluation
+            steps = np.append(steps, self.run.config["total_steps"])
+        values = np.full((len(self.members), len(steps)), min(found[logged], default=np.nan))
         for row, member in zip(values, self.members, strict=True):
             own = logged & (metrics["member"] == member)
-            row[np.searchsorted(steps, metrics["env_steps"][own])] = metrics[column][own]
+            row[np.searchsorted(steps, metrics["env_steps"][own])] = found[own]
         return steps, values
 
     def scores(self, column: str = "eval_return") -> np.ndarray:
@@ -38,10 +42,12 @@ class Arm(NamedTuple):
         return self.curves(column)[1][:, -1]
 
     def evaluate(self, key: str, **settings: Any) -> np.ndarray:
-        """One of `jaxrl.evaluate`'s results, for each seed."""
-        return np.array(
-            [jaxrl.evaluate(self.run, m, seed=FIRST_SEED, **settings)[key] for m in self.members]
-        )
+        """One of `jaxrl.evaluate`'s results, for each seed; NaN for one that diverged."""
+        results = np.full(len(self.members), np.nan)
+        for place, member in enumerate(self.members):
+            if not np.isnan(self.run.returns[member]):
+                results[place] = jaxrl.evaluate(self.run, member, seed=FIRST_SEED, **settings)[key]
+        return results
 
 
 @dataclasses.dataclass

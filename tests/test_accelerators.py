@@ -20,6 +20,7 @@ from jaxrl.runs.timetable import Timetable
 @pytest.fixture
 def accelerator(monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
 
 
 def sizes(config):
@@ -28,7 +29,15 @@ def sizes(config):
 
 @pytest.mark.parametrize(
     ("settings", "times"),
-    [({}, 16), ({"seeds": 4}, 4), ({"seeds": 2048}, 1), ({"scale": 1}, 1), ({"scale": 3}, 3)],
+    [
+        ({}, 16),
+        ({"seeds": 2}, 16),
+        ({"seeds": 8}, 4),
+        ({"shards": 0}, 32),
+        ({"seeds": 2048}, 1),
+        ({"preset_scale": 1}, 1),
+        ({"preset_scale": 3}, 3),
+    ],
 )
 def test_a_preset_grows_to_fill_an_accelerator(accelerator, settings, times):
     config = configure("dqn", "cartpole", settings)
@@ -38,13 +47,17 @@ def test_a_preset_grows_to_fill_an_accelerator(accelerator, settings, times):
 
 def test_sizes_that_were_chosen_stay(accelerator, tmp_path):
     assert sizes(configure("dqn", "cartpole", {"total_steps": 10**6})) == (1024, 128, 10**6)
-    assert sizes(configure("dqn", "cartpole", {"num_envs": 8, "scale": 2})) == (8, 256, 819_200)
+    assert sizes(configure("dqn", "cartpole", {"num_envs": 8, "preset_scale": 2})) == (
+        8,
+        256,
+        819_200,
+    )
     assert configure("ddpg", "pendulum", {}, preset="paper").agent.num_envs == 1
     scaled = configure("dqn", "cartpole", {})
     (file := tmp_path / "config.toml").write_text(scaled.as_toml(), "utf-8")
     assert sizes(configure("dqn", "cartpole", {}, file=file)) == sizes(scaled)
     with pytest.raises(UsageError, match="scale"):
-        configure("dqn", "cartpole", {"scale": 0.5})
+        configure("dqn", "cartpole", {"preset_scale": 0.5})
 
 
 @pytest.mark.cpu
@@ -57,7 +70,8 @@ def test_every_preset_can_be_scaled(accelerator, algorithm):
     for environment, named in presets.tables(algorithm).items():
         for name in named if environment in jaxrl_envs.ENVIRONMENTS else ():
             small, large = (
-                configure(algorithm, environment, {"scale": scale}, preset=name) for scale in (1, 0)
+                configure(algorithm, environment, {"preset_scale": scale}, preset=name)
+                for scale in (1, 0)
             )
             ends = [Timetable(each.run, each.agent).end for each in (small, large)]
             assert ends[0] == ends[1]
@@ -79,7 +93,7 @@ def test_blocks_of_iterations_change_no_result(monkeypatch):
 
 
 def test_a_deterministic_run_repeats():
-    first, second = (tiny(deterministic=True).policy().parameters for _ in range(2))
+    first, second = (tiny(deterministic_gpu=True).policy().parameters for _ in range(2))
     assert_same(first, second)
     assert devices.compiler_options(False, deterministic=True)["xla_gpu_deterministic_ops"]
 
@@ -112,7 +126,7 @@ def test_bfloat16_reaches_the_gradients_but_not_the_state(algorithm, environment
 
 @pytest.mark.slow
 def test_bfloat16_solves_cartpole_and_exports_in_float32(tmp_path):
-    run = jaxrl.train("dqn", "cartpole", bfloat16=True, scale=1, progress=False)
+    run = jaxrl.train("dqn", "cartpole", bfloat16=True, preset_scale=1, progress=False)
     assert run.returns[0] >= 475
     exported = jax.export.deserialize(
         bytearray(jaxrl.export(run, tmp_path / "policy", "stablehlo").read_bytes())

@@ -13,6 +13,7 @@ from jaxrl.api.configuring import configure
 from jaxrl.bench import learning, limits, running, suite
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.learning import time_training
+from jaxrl.bench.searching import time_search
 from jaxrl.bench.stepping import time_environment
 from jaxrl.bench.suite import Workload
 from jaxrl.networks.torso import as_convolution, as_matrix_product
@@ -30,6 +31,8 @@ def test_products_are_counted_as_xla_counts_them_and_once_for_each_pass_of_a_loo
     shapes = (3, 9, 9, 5), (4, 3, 3, 3)
     for form in (as_convolution, as_matrix_product):
         assert load(lambda x, k, form=form: form(x, k, 2), *shapes).flops == 2 * 27 * (4 * 16 * 5)
+        gradient = jax.grad(lambda x, k, form=form: form(x, k, 2).sum(), (0, 1))
+        assert load(gradient, *shapes).flops == pytest.approx(3 * 2 * 27 * (4 * 16 * 5))
     by_xla = jax.jit(jnp.matmul).lower(jnp.ones((7, 8)), jnp.ones((8, 8))).cost_analysis()
 
     def loop(x, w):
@@ -44,6 +47,10 @@ def test_an_array_changed_in_place_does_not_count_as_moved():
         return jax.lax.scan(lambda ring, i: (ring.at[i].set(1.0), None), ring, jnp.arange(5))[0]
 
     assert load(fill, (100_000,)).bytes == 5 * 2 * 4
+
+
+def test_a_search_counts_its_network_at_the_root_and_at_every_simulation():
+    assert time_search("gumbel", 4, 5, 1).load.flops == 4 * 6 * 2 * (84 * 64 + 64 * 64 + 64 * 8)
 
 
 def tiny_dqn(**settings):
@@ -150,6 +157,8 @@ def test_a_bad_file_is_refused(measured, tmp_path, change, message):
 def test_mistakes_are_refused_before_anything_runs(measured):
     with pytest.raises(UsageError, match=r"new \.json file"):
         jaxrl.benchmark(out=measured[0])
+    with pytest.raises(UsageError, match="Cannot write"):
+        jaxrl.benchmark(out=measured[0] / "inside a file.json")
     with pytest.raises(UsageError, match="No row"):
         jaxrl.benchmark(only="atari")
     with pytest.raises(UsageError, match="not on both"):
@@ -179,8 +188,8 @@ def test_the_suites_version_changes_with_its_work():
         call = workload.measure
         work.append((workload.name, call.args))
         if call.func is time_training:
-            settings = dict(call.keywords, scale=1)
+            settings = dict(call.keywords, preset_scale=1)
             config = configure(*call.args, settings, preset=settings.pop("preset", "default"))
             values = config.run.values() | config.unbound_agent.values()
             work += [values[name] for name in learning.SIZES if name in values]
-    assert (suite.VERSION, zlib.crc32(repr(work).encode())) == (1, 0)
+    assert (suite.VERSION, zlib.crc32(repr(work).encode())) == (1, 2830689891)

@@ -7,6 +7,7 @@ import pytest
 import jaxrl
 from jaxrl import UsageError, presets
 from jaxrl.agents import ALGORITHMS
+from jaxrl.agents.dqn import DQN
 from jaxrl.api.configuring import configure
 from jaxrl.runs import toml
 
@@ -156,3 +157,11 @@ def test_mistakes_are_refused_before_anything_is_compiled_or_written(
     with pytest.raises(UsageError, match=message):
         jaxrl.train(algorithm, environment, out=tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_an_agent_cannot_hide_a_setting_of_the_run():
+    class Seeded(DQN):
+        seed: int = 3
+
+    with pytest.raises(UsageError, match="declares seed"):
+        jaxrl.train(Seeded, "cartpole")

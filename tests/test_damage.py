@@ -12,6 +12,7 @@ DAMAGE = {
     "emptied": lambda content: b"",
     "cut in half": lambda content: content[: len(content) // 2],
     "cut at a line": lambda content: content[: content.rfind(b"\n", 0, len(content) // 2) + 1],
+    "cut after [env]": lambda content: content[: content.find(b"[env]") + 6],
     "overwritten": lambda content: b"\xff\x00[{" * 50,
     "of another shape": lambda content: b"[]",
     "deleted": None,
@@ -23,6 +24,7 @@ FILES = ["config.toml", "summary.json", "metrics.csv", "latest.npz", "progress.j
 def sweep(tmp_path_factory):
     out = tmp_path_factory.mktemp("whole") / "sweep"
     settings = TINY | {"seeds": 1, "final_seeds": 1, "checkpoints": "keep", "progress": False}
+    settings["env.gravity"] = 30
     return jaxrl.sweep("dqn", "cartpole", search={"tau": [0.1, 1]}, out=out, **settings)
 
 

@@ -53,6 +53,8 @@ def test_an_experiment_resumes_and_counts_a_diverged_seed_as_the_worst(tmp_path)
     assert first[1e30].scores() == [np.nanmin(sweep.metrics["eval_return"])]
     assert arms()[0.01].run.path == sweep.path
     assert (sweep.path / "metrics.csv").stat().st_mtime_ns == written
+    lost = Lab(tmp_path, "quick").train("b", "dqn", "cartpole", learning_rate=1e30, **TINY)
+    assert np.isnan([lost.scores(), lost.evaluate("return_mean")]).all()
     assert arms(tau=0.5)[0.01].run.path != sweep.path
 
 

@@ -106,8 +106,9 @@ def run(lab: Lab) -> Findings:
     figure, (during, after) = figures.panels("Learning, each in its own world", "The last policies")
     lines = {}
     for route, each in arms.items():
-        steps, values = zip(*(arm.curves("eval_progress_mps") for arm in each), strict=True)
-        lines[route] = steps[0], np.concatenate(values)
+        curves = [arm.curves("eval_progress_mps") for arm in each]
+        steps = max((at for at, _ in curves), key=len)
+        lines[route] = steps, np.array([np.interp(steps, at, values[0]) for at, values in curves])
         figures.dots(after, speeds[route], "m/s along the lane")
     figures.curves(during, lines, "m/s along the lane")
     return Findings(claims, [("m/s", *CONDITIONS), *rows], figure)

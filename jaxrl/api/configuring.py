@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxrl import presets
 from jaxrl.agents.agent import Agent
 from jaxrl.engine import devices
@@ -24,7 +26,7 @@ _SIZES = {
 
 
 class Scaling(Settings):
-    scale: int = count(
+    preset_scale: int = count(
         0, "Multiplies the preset's environments, batch and steps; 0 suits the device.", ge=0
     )
 
@@ -62,10 +64,12 @@ def configure(
         from_file.pop("members_per_device", None)  # it was chosen for another population
     chosen = toml.merged(from_file, given)
     tuned = presets.get(names["algorithm"], names["environment"], preset, chosen)
-    most, scale = tuned.pop("accelerator_scale", 1), Scaling(scale=chosen.pop("scale", 0)).scale
+    most = tuned.pop("accelerator_scale", 1)
+    scale = Scaling(preset_scale=chosen.pop("preset_scale", 0)).preset_scale
     config = Config(toml.merged(tuned, chosen, names), code)
     if not scale and most > 1 and not chosen.keys() & _SIZES and not devices.on_cpu():
-        scale = most // config.run.seeds
+        run, available = config.run, jax.device_count()
+        scale = most * min(run.seeds * (run.shards or available), available) // run.seeds
     if scale <= 1:
         return config
     values = config.run.values() | config.unbound_agent.values()

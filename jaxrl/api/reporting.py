@@ -35,6 +35,8 @@ def report(*sources: Source, out: Path | str, trust: Iterable[Any] = ()) -> Path
         files.write_text(file, page.html(list(distinct.values()), _animate))
     elif kind in (".png", ".svg"):
         figure = machines.scaling(machines.read(benchmarks))
+        if not figure.axes:
+            raise UsageError("No row of these files is on a scaling curve. Ask for an .html file.")
         with files.replacing(file) as picture:
             figure.savefig(picture, format=kind[1:], dpi=110)
     else:

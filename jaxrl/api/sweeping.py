@@ -55,7 +55,7 @@ def sweep(
         given = toml.merged(written, given)
     search, options, given = split(given)
     preset = str(given.pop("preset", "default"))
-    given = {"seeds": DEFAULT_SEEDS, "scale": 1, "checkpoints": "while_running"} | given
+    given = {"seeds": DEFAULT_SEEDS, "preset_scale": 1, "checkpoints": "while_running"} | given
     if out is None and not dry_run:
         given["checkpoints"] = "off"
     base = configure(source, environment, given, preset=preset, code=code)  # type: ignore[arg-type]

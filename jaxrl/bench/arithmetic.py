@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.extend.core
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -42,16 +43,25 @@ def _of_equation(equation: Any) -> Load:
         in_place = _written(body)
         given = (x for x in body.outvars if (x.aval.shape, x.aval.dtype) not in in_place)
         return Load(flops, moved + 2 * _bytes(*given)).times(equation.params["length"])
+    if platforms := equation.params.get("branches_platforms"):  # of `platform_dependent`
+        here = jax.default_backend()
+        return load_of(inner[next(i for i, x in enumerate(platforms) if x is None or here in x)])
     return max(map(load_of, inner), default=Load())  # a branch, or a loop's body and not its test
 
 
-def _terms(product: Any) -> int:
+def _terms(product: Any) -> float:
     """How many are summed for each element of the result."""
     left, right = (operand.aval for operand in product.invars)
     axes = product.params["dimension_numbers"]
     if product.primitive.name == "dot_general":
         return math.prod(left.shape[axis] for axis in axes[0][0])
-    return right.size // right.shape[axes.rhs_spec[0]]
+    # A gradient's convolution is padded and dilated with zeros, which are no work.
+    terms = right.size // right.shape[axes.rhs_spec[0]]
+    inputs, outputs = (
+        math.prod(array.shape[axis] for axis in spec[2:])
+        for array, spec in ((left, axes.lhs_spec), (product.outvars[0].aval, axes.out_spec))
+    )
+    return terms * min(1, inputs / outputs)
 
 
 def _written(jaxpr: Any) -> set[Any]:

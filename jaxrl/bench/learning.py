@@ -16,7 +16,7 @@ SIZES = (
     *("algorithm", "environment", "total_steps", "seeds", "shards", "members_per_device"),
     *("num_envs", "rollout_steps", "updates", "batch_size", "replay_capacity", "n_step"),
     *("network", "conv", "hidden", "layer_norm", "optimizer", "search", "simulations"),
-    *("bfloat16", "deterministic"),
+    *("bfloat16", "deterministic_gpu"),
 )
 _TRACED_ITERATIONS = 3
 
@@ -25,7 +25,13 @@ def time_training(
     algorithm: str, environment: str, repeats: int, seeds: int = 1, **settings: Any
 ) -> Timing:
     """`train_seconds` of runs on different seeds, with their logging at its default."""
-    settings = {"seeds": seeds, "scale": 1, "eval_every": 2**62, "progress": False, **settings}
+    settings = {
+        "seeds": seeds,
+        "preset_scale": 1,
+        "eval_every": 2**62,
+        "progress": False,
+        **settings,
+    }
     runs = [train(algorithm, environment, seed=k * seeds, **settings) for k in range(repeats)]
     run = runs[0]
     task = plan(run.population, run.folder, [])[0]

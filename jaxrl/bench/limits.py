@@ -9,7 +9,7 @@ from jaxrl.bench.timing import time_divided
 from jaxrl.engine import devices
 from jaxrl.reports.bench_file import Limits
 
-_REPEATS, _PASSES = 5, 4
+_REPEATS, _PASSES = 12, 4
 
 
 def measure() -> Limits:

@@ -17,6 +17,7 @@ from jaxrl.bench import limits, suite
 from jaxrl.bench.suite import Workload
 from jaxrl.bench.timing import Timing
 from jaxrl.engine import devices, hosts
+from jaxrl.engine.program import program_for
 from jaxrl.reports.bench_file import BenchFile, Limits, Row
 from jaxrl.runs import files, toml
 from jaxrl.runs.summary import versions
@@ -54,6 +55,12 @@ def benchmark(
     file = Path(out).expanduser() if out else None
     if file and (file.exists() or file.suffix.lower() != ".json"):
         raise UsageError(f"{file} must be the name of a new .json file.")
+    if file:
+        try:
+            files.write_text(file, "")
+            file.unlink()
+        except OSError as error:
+            raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
 
     with _compiling_afresh():
         results = BenchFile(
@@ -146,11 +153,13 @@ def _flags() -> dict[str, str]:
 
 @contextlib.contextmanager
 def _compiling_afresh() -> Iterator[None]:
-    """Without the cache on disk, a second benchmark's compile times are like the first's."""
+    """So that a second benchmark's compile times are like the first's."""
     enabled = jax.config.values["jax_enable_compilation_cache"]
     try:
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()
+        program_for.cache_clear()
+        jax.clear_caches()
         yield
     finally:
         jax.config.update("jax_enable_compilation_cache", enabled)

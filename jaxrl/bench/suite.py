@@ -133,18 +133,18 @@ def _dqn_scaling() -> Iterator[Workload]:
 
 
 def _end_to_end() -> Iterator[Workload]:
-    """Presets, cut short. Each bar is well above what an untrained policy scores."""
+    """Presets, cut short. Each bar is above what an untrained policy scores."""
     small_game = {"hidden": (64, 64), "batch_size": 1024, "replay_capacity": 65_536}
     self_play = small_game | {"optimizer": "adam", "opponent": "random", "eval_simulations": 0}
     self_play |= {"shards": 1, "eval_episodes": 512}
-    measure = _training("alphazero", "connect_four", total_steps=122_880, **self_play)
-    yield Workload("self-play connect_four", measure, quick=True, learned=0.62)
+    measure = _training("alphazero", "connect_four", total_steps=163_840, **self_play)
+    yield Workload("self-play connect_four", measure, quick=True, learned=0.68)
     measure = _training("dqn", "deeptraffic", total_steps=204_800, replay_capacity=204_800)
     yield Workload("dqn deeptraffic", measure, learned=63)
     measure = _training("ddpg", "lane", total_steps=512_000)
     yield Workload("ddpg lane", measure, learned=500)
     pixels = {"preset": "pixels", "total_steps": 64_000, "replay_capacity": 64_000}
-    for name, settings in (("", {}), (", deterministic", {"deterministic": True})):
+    for name, settings in (("", {}), (", deterministic", {"deterministic_gpu": True})):
         measure = _training("ddpg", "pendulum", **pixels, **settings)
         yield Workload(f"ddpg pendulum pixels{name}", measure, learned=-500)
 

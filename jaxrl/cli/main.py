@@ -303,11 +303,11 @@ def bench(
     with _folder(out and out.parent, "bench") as folder:
         file = out or folder / f"{folder.name}.json"
         traces = file.with_name(f"{file.stem}-traces") if profile else None
-        printer = bench_table.Printer(sys.stderr if as_json else sys.stdout)
+        printer = bench_table.Printer(file, sys.stderr if as_json else sys.stdout)
         results = jaxrl.benchmark(
             quick=quick, only=only, out=file, profile=traces, callback=printer.row
         )
-    printer.close(results, file, traces)
+    printer.close(results, traces)
     if as_json:
         print(json.dumps(results, indent=2))
     if any(row["status"] == "did not learn" for row in results["workloads"]):

@@ -15,7 +15,7 @@ from jaxrl.sweeps.results import Sweep, spelled
 # These say nothing about what is learned, so runs that differ only in them are pooled.
 _INCIDENTAL = (
     *("seed", "seeds", "members_per_device", "log_every", "eval_every", "eval_episodes"),
-    *("snapshot_every", "checkpoint_every", "checkpoints", "tensorboard", "deterministic"),
+    *("snapshot_every", "checkpoint_every", "checkpoints", "tensorboard", "deterministic_gpu"),
 )
 
 

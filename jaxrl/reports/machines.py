@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from rich.filesize import decimal
 
 from jaxrl.reports import bench_file, charts, page
@@ -67,6 +67,7 @@ def scaling(machines: Mapping[str, BenchFile]) -> Figure:
         axes.tick_params("x", which="minor", bottom=False)
         speeds = [speed for curve in curves.values() for speed in curve.values()]
         axes.set(ylim=(min(speeds) / 4, max(speeds) * 4), ylabel="steps/s")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.set_title(series, loc="left", fontsize=11, parse_math=False)

@@ -44,10 +44,12 @@ class Config:
         template = factory()
         if not isinstance(template, Agent):
             raise UsageError(f"{name} gave a {type(template).__name__}, not a jaxrl.Agent.")
-        others = [*NAMES, "env", *RunSettings.names()]
+        others = [*NAMES, "env", "preset_scale", *RunSettings.names()]
+        for key in set(template.names()) & set(others):
+            raise UsageError(f"{name} declares {key}, which is a setting of every run. Rename it.")
         settings = {key: value for key, value in self.document.items() if key not in others}
         for key in settings.keys() - template.names():
-            raise self._unknown(key, [*template.names(), *RunSettings.names()])
+            raise self._unknown(key, [*template.names(), *RunSettings.names(), "preset_scale"])
         if ":" in str(settings.get("network")):
             settings["network"] = self.code.get("network", settings["network"], {})
         return type(template)(**template.values() | settings)

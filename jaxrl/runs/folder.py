@@ -30,6 +30,7 @@ class _Summary(pydantic.BaseModel):
 
     finished: bool
     environment_version: int
+    environment_parameters: list[str] = []
     versions: dict[str, str]
     hardware: dict[str, Any]
     env_steps: int
@@ -39,11 +40,12 @@ class _Summary(pydantic.BaseModel):
     members: list[_Member]
 
 
-def read_stored_settings(file: Path) -> toml.Document:
+def read_stored_settings(file: Path, *also_needed: str) -> toml.Document:
     """A cut file would otherwise pass, with defaults for all that is lost."""
     document = toml.read_settings(file)
-    for key in (key for key in ("algorithm", "environment", "env") if key not in document):
-        raise UsageError(f"{file} is damaged: it has no {key}.")
+    for key in ("algorithm", "environment", "env", *also_needed):
+        if key not in document:
+            raise UsageError(f"{file} is damaged: it has no {key}.")
     return document
 
 

@@ -39,7 +39,7 @@ class Task(NamedTuple):
         members = [population.member(member) for member in self.wave.members]
         run = population.config(self.wave.first).run
         program = program_for(
-            members[0].signature(), self.layout, run.eval_episodes, run.deterministic
+            members[0].signature(), self.layout, run.eval_episodes, run.deterministic_gpu
         )
         return program, program.place([member.as_arrays() for member in members])
 

@@ -27,12 +27,19 @@ class Run:
         config = Config(read_stored_settings(self.folder.config), code)
         self.population = Population(config, self.folder.read_trials())
         if self.folder.summary.exists():
-            recorded = len(self.folder.read_summary()["members"])
-            if recorded > len(self.population):
-                raise UsageError(
-                    f"{self.path} is damaged: summary.json has {recorded:,} members, but its "
-                    f"settings and trials make {len(self.population):,}."
-                )
+            self._require_whole(self.folder.read_summary())
+
+    def _require_whole(self, summary: dict[str, Any]) -> None:
+        """The settings and the trials are lines of text, which still read when they are cut."""
+        present = {name.lower() for name in self.config["env"]}
+        for name in summary.get("environment_parameters", ()):
+            if name.lower() not in present:
+                raise UsageError(f"{self.folder.config} is damaged: it has lost env.{name}.")
+        if len(summary["members"]) > len(self.population):
+            raise UsageError(
+                f"{self.path} is damaged: summary.json has {len(summary['members']):,} members, "
+                f"but its settings and trials make {len(self.population):,}."
+            )
 
     @property
     def path(self) -> Path:

@@ -55,7 +55,7 @@ class RunSettings(Settings):
     shards: int = count(
         1, "Devices that share each member, data-parallel; 0 takes all it can.", ge=0
     )
-    deterministic: bool = fixed(False, "On a GPU, leave out the kernels whose results vary.")
+    deterministic_gpu: bool = fixed(False, "On a GPU, leave out the kernels whose results vary.")
 
     @pydantic.model_validator(mode="after")
     def _is_consistent(self) -> Self:

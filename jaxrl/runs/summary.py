@@ -28,6 +28,7 @@ def summarise(population: Population, waves: list[Wave]) -> dict[str, Any]:
         "algorithm": document["algorithm"],
         "environment": document["environment"],
         "environment_version": population.config(0).env.version,
+        "environment_parameters": [k for k, v in document.get("env", {}).items() if v is not None],
         "finished": all(member["status"] != "unfinished" for member in members),
         "versions": versions(),
         "hardware": devices.hardware(),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.search.rules import LEAST_PRIOR, Rule, completed_values
 from jaxrl.search.tree import Forest, Nodes, Result, first_best, record_size
@@ -71,7 +72,7 @@ def plan(
 
     if simulations:
         forest = Forest.plant(roots, states, simulations)
-        roots = jax.lax.fori_loop(jnp.int32(0), simulations, simulate, forest).roots
+        roots = jax.lax.fori_loop(np.int32(0), np.int32(simulations), simulate, forest).roots
         action, weights = rule.conclude(play_key, roots, root_noise)
     else:
         action, weights = first_best(roots.prior), roots.prior

@@ -16,7 +16,10 @@ from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import Settings
 
 DEFAULT_SEEDS = 4
-_COMMON_TO_ALL_TRIALS = ("encoder", *NAMES, "seed", "seeds", "checkpoints", "tensorboard", "shards")
+_COMMON_TO_ALL_TRIALS = (
+    *("encoder", *NAMES, "seed", "seeds", "checkpoints", "tensorboard", "shards"),
+    *("preset", "preset_scale"),
+)
 
 
 class SweepSettings(Settings):

@@ -136,7 +136,7 @@ def _is_same(first: Spec, second: Spec, folder: Folder) -> bool:
 
 
 def _read(folder: Folder, code: Code) -> Spec:
-    search, options, settings = split(read_stored_settings(folder.sweep))
+    search, options, settings = split(read_stored_settings(folder.sweep, "search"))
     return Spec.checked(Config(settings, code), search, options)
 
 
