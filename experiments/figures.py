@@ -39,7 +39,7 @@ def dots(axes: Axes, levels: Mapping[Any, np.ndarray], quantity: str, name: str 
     (line,) = axes.plot(means, marker="_", markersize=14, label=name)
     for place, scores in enumerate(levels.values()):
         axes.plot(np.full(len(scores), place), scores, ".", color=line.get_color(), alpha=0.6)
-    axes.set_xticks(range(len(levels)), [str(level) for level in levels])
+    axes.set_xticks(range(len(levels)), [str(level).replace(" ", "\n") for level in levels])
     axes.set(ylabel=quantity, xlim=(-0.4, len(levels) - 0.6))
     if name:
         axes.legend(fontsize=8)

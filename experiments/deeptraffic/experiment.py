@@ -101,6 +101,7 @@ def run(lab: Lab) -> Findings:
     titles = ("Rows seen ahead", "Discount", "Stacked observations", "Controlled cars")
     figure, (*panels, last) = figures.panels(*titles, columns=2)
     for axes, each in zip(panels, levels.values(), strict=True):
+        axes.sharey(panels[0])
         figures.dots(axes, each, "mean mph")
     scores = {cars: _medians(arm) for cars, arm in by_cars.items()}
     figures.dots(last, scores, "median mph", "short runs")

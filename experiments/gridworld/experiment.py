@@ -6,7 +6,7 @@ are the third edition's. The thresholds are the fourth's: older editions print â
 at which nothing changes. Value iteration is exact, so its claims have no interval.
 
 Q-learning trains once inside each range. It starts in any free cell, where the book's agent starts
-in the corner, and explores at random throughout. Its claims are on the worst cell of each seed.
+in the corner, and takes 41M random steps. Its claims are on the worst cell of each seed.
 """
 
 import itertools
@@ -82,8 +82,16 @@ def run(lab: Lab) -> Findings:
             spec=".5f",
         ),
         Claim(
-            "Q-learning finds the same utilities",
+            "Q-learning finds the book's utilities",
             "in the limit",
+            "largest error",
+            mean(error[USUAL]),
+            below=0.01,
+            spec=".4f",
+        ),
+        Claim(
+            "It is as close in every range, where utilities reach âˆ’10.8",
+            "only in the limit",
             "largest error in any range",
             mean(np.max(list(error.values()), axis=0)),
             below=0.01,

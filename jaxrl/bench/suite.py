@@ -134,11 +134,11 @@ def _dqn_scaling() -> Iterator[Workload]:
 
 def _end_to_end() -> Iterator[Workload]:
     """Presets, cut short. Each bar is above what an untrained policy scores."""
-    small_game = {"hidden": (64, 64), "batch_size": 1024, "replay_capacity": 65_536}
-    self_play = small_game | {"optimizer": "adam", "opponent": "random", "eval_simulations": 0}
-    self_play |= {"shards": 1, "eval_episodes": 512}
-    measure = _training("alphazero", "connect_four", total_steps=163_840, **self_play)
-    yield Workload("self-play connect_four", measure, quick=True, learned=0.68)
+    learning = {"hidden": (64, 64), "optimizer": "adam", "learning_rate": 0.01, "shards": 1}
+    sizes = {"total_steps": 122_880, "updates": 16, "batch_size": 512, "replay_capacity": 65_536}
+    bare = {"opponent": "random", "eval_simulations": 0, "eval_episodes": 1024}
+    measure = _training("alphazero", "connect_four", **learning, **sizes, **bare)
+    yield Workload("self-play connect_four", measure, quick=True, learned=0.77)
     measure = _training("dqn", "deeptraffic", total_steps=204_800, replay_capacity=204_800)
     yield Workload("dqn deeptraffic", measure, learned=63)
     measure = _training("ddpg", "lane", total_steps=512_000)
