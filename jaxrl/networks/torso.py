@@ -43,7 +43,9 @@ class Torso(nn.Module):
             bias = self.param(f"bias_{layer}", uniform, (filters,), 0)
             x = convolve(x, kernel.astype(self.products), stride, jnp.asarray if layer else levels)
             x = nn.relu(x + bias[:, None, None, None])
-        return (x if self.layers else levels(x)).reshape(-1, x.shape[-1]).T
+        if not self.layers:  # in an image's own order, which stored weights expect
+            x = levels(x).transpose(1, 2, 0, 3)
+        return x.reshape(-1, x.shape[-1]).T
 
 
 def planes(images: jax.Array) -> jax.Array:
