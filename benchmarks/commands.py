@@ -1,6 +1,6 @@
 """Every command as a whole process, at a usual size and at ten times it, on shapes of no preset.
 
-Each runs twice on one compilation cache. The second run must compile nothing.
+Each runs twice on one compilation cache. The second run of a command must compile nothing.
 """
 
 import os
@@ -16,7 +16,9 @@ from benchmarks.harness import Result
 
 # `python -m jaxrl`, or a line of Python, and then how many programs it had to compile.
 _COUNTING = """
-import atexit, collections, runpy, sys, jax.monitoring
+import atexit, collections, os, runpy, sys
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # as the CLI does, before JAX loads
+import jax.monitoring
 events = collections.Counter()
 jax.monitoring.register_event_listener(lambda name, **_: events.update([name.split("/")[-1]]))
 atexit.register(lambda: print(events["compile_requests_use_cache"] - events["cache_hits"]))

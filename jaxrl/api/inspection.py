@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.api.subject import SubjectSettings
-from jaxrl.engine import devices
 from jaxrl.runs import animation
 from jaxrl.runs.code import Code
 from jaxrl.runs.folder import Folder
@@ -42,7 +41,6 @@ def load(
     Here and elsewhere, `member` is by default 0, or of a sweep its winner as trained again.
     """
     run, member = open_run(path, trust=trust).choose(member)
-    devices.keep_compilations()
     return run.policy(member, snapshot)
 
 

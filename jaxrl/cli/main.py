@@ -357,6 +357,8 @@ def main() -> None:
     # Importing and tracing make millions of objects that live on. Looking them over is wasted time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if "jax" not in sys.modules:  # a command has few programs, and a repeated one compiles none
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # what `config` prints must read back
     try:

@@ -35,7 +35,6 @@ def set_up() -> None:
 
 
 def keep_compilations() -> None:
-    """So that a repeated command compiles nothing."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # a read-only home only costs compile time
             # JAX runs what it finds in the cache, so nobody else may write there.
@@ -44,7 +43,9 @@ def keep_compilations() -> None:
             cache.chmod(0o700)
             jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
             jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+            # Each write looks over the whole cache, so tiny operations must stay out of it.
+            if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def cores() -> int:
