@@ -13,7 +13,7 @@ from jaxrl import UsageError
 from jaxrl.engine import devices
 from jaxrl_envs.lane import Lane
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 CAMERA = {"env_params": {"image_height": 18, "map": "loops", "max_steps": 12}, "progress": False}
 ENCODER = CAMERA | {
@@ -41,7 +41,7 @@ def _usual_code_generator():
     with pytest.MonkeyPatch.context() as patch:
         if "fusion_emitters=false" in os.environ.get("XLA_FLAGS", "") and devices.on_cpu():
             option = {"xla_cpu_use_fusion_emitters": True}
-            patch.setattr(devices, "compiler_options", lambda small: usual(small) | option)
+            patch.setattr(devices, "compiler_options", lambda *given: usual(*given) | option)
         yield
 
 
