@@ -23,7 +23,7 @@ demo: setup
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-# The quick benchmark, every experiment's quick size, and the manual's longer examples.
+# The tests that take minutes: the benchmark, the experiments, the manual, pretraining, hosts.
 test-long:
 	$(MAKE) test ARGS="-m long"
 

@@ -43,7 +43,8 @@ def test_the_reference_is_up_to_date():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", QUICK + [pytest.param(x, marks=pytest.mark.long) for x in LONG])
+@pytest.mark.long
+@pytest.mark.parametrize("name", QUICK + LONG)
 def test_examples_run(name, tmp_path):
     (page,) = (page for page in PAGES if page.name == name)
     blocks = re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text("utf-8"), re.S)
