@@ -23,9 +23,9 @@ demo: setup
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-# The tests that take minutes: the benchmark, the experiments, the manual, pretraining, hosts.
+# The tests that start processes or train to a score, the experiments and the manual among them.
 test-long:
-	$(MAKE) test ARGS="-m long"
+	$(MAKE) test ARGS="-m slow"
 
 lint: $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -173,7 +173,6 @@ def test_the_suite_covers_every_environment_under_distinct_names():
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_the_quick_suite_learns(tmp_path):
     """With the usual code generator: the simulators are slow under the one in conftest.py."""
     results = json.loads(command("bench", "--quick", "--json", cwd=tmp_path, XLA_FLAGS="").stdout)

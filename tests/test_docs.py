@@ -43,7 +43,6 @@ def test_the_reference_is_up_to_date():
 
 
 @pytest.mark.slow
-@pytest.mark.long
 @pytest.mark.parametrize("name", QUICK + LONG)
 def test_examples_run(name, tmp_path):
     (page,) = (page for page in PAGES if page.name == name)

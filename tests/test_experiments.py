@@ -67,7 +67,6 @@ def test_each_has_kept_results_and_uses_only_the_public_api(name):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 @pytest.mark.parametrize("name", NAMES)
 def test_the_quick_size_runs(name, tmp_path):
     process = launch("-m", "experiments", name, "--quick", cwd=tmp_path, XLA_FLAGS="")

@@ -13,7 +13,7 @@ from jaxrl import UsageError
 from jaxrl.engine import devices
 from jaxrl_envs.lane import Lane
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
 CAMERA = {"env_params": {"image_height": 18, "map": "loops", "max_steps": 12}, "progress": False}
 ENCODER = CAMERA | {

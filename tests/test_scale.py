@@ -168,7 +168,6 @@ def succeed(processes):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_run_on_two_hosts_outlives_the_loss_of_one(hosts, tmp_path, victim):
     settings = {"total_steps": 16_000, "checkpoint_every": 1600, "shards": 2, "seeds": 2}
@@ -185,7 +184,6 @@ def test_a_run_on_two_hosts_outlives_the_loss_of_one(hosts, tmp_path, victim):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_sweep_on_two_hosts_equals_one_on_one(hosts, tmp_path):
     file, folder = tmp_path / "sweep.toml", tmp_path / "out"
     lines = ['algorithm = "dqn"', 'environment = "cartpole"', "seeds = 3", "final_seeds = 4"]
