@@ -111,10 +111,15 @@ class Program:
         return after
 
     def evaluate(self, members: Member, policies: Any, iteration: int) -> Episodes:
-        """[members, episodes] of greedy play, on episodes that only this iteration uses."""
-        played = hosts.to_host(self._compiled["evaluate"](members, policies, np.int32(iteration)))
+        """Start greedy play, on episodes that only this iteration uses."""
+        played: Episodes = self._compiled["evaluate"](members, policies, np.int32(iteration))
+        return played
+
+    def fetch_episodes(self, played: Episodes) -> Episodes:
+        """What `evaluate` gave, as NumPy arrays of [members, episodes]."""
         episodes: Episodes = jax.tree.map(
-            lambda x: x.reshape(self.layout.members, -1)[:, : self._eval_episodes], played
+            lambda x: x.reshape(self.layout.members, -1)[:, : self._eval_episodes],
+            hosts.to_host(played),
         )
         return episodes
 

@@ -126,7 +126,7 @@ class Trainer:
         returns, scores = np.full(wave.size, math.nan), {}
         if evaluating and not wave.all_diverged:
             played = self._program.evaluate(self._members, on_device.policy, wave.iteration)
-            scores = logged_scores(self._config.env, played)
+            scores = logged_scores(self._config.env, self._program.fetch_episodes(played))
             returns = scores["eval_return"]
             self._mark_diverged(np.isfinite(returns))
         rows = [
