@@ -48,8 +48,8 @@ def _tables(owners: Owners) -> Iterator[str]:
     """A table for each group of owners that share settings, the largest group first."""
     having: dict[str, list[str]] = {}
     for name, owner in owners.items():
-        for setting in owner.names():
-            having.setdefault(_row(setting, owner.model_fields[setting]), []).append(name)
+        for setting, field in owner.declarations().items():
+            having.setdefault(_row(setting, field), []).append(name)
     groups: dict[tuple[str, ...], list[str]] = {}
     for row, names in having.items():
         groups.setdefault(tuple(names) if len(owners) > 2 else (), []).append(row)

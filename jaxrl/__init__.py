@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl.agents.agent import Agent, Clock
+    from jaxrl.api.building import build
     from jaxrl.api.evaluation import evaluate
     from jaxrl.api.exporting import export
     from jaxrl.api.inspection import load, open_run, render
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from jaxrl.api.training import pretrain, resume, train
     from jaxrl.bench.running import benchmark
     from jaxrl.engine.hosts import join_hosts
+    from jaxrl.engine.job import Job
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.run import Run
     from jaxrl.sweeps.results import Sweep
@@ -24,11 +26,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Clock",
+    "Job",
     "Policy",
     "Run",
     "Sweep",
     "UsageError",
     "benchmark",
+    "build",
     "evaluate",
     "export",
     "join_hosts",
@@ -47,6 +51,8 @@ __all__ = [
 _HOMES = {
     "jaxrl.agents.agent": ("Agent", "Clock"),
     "jaxrl.api.inspection": ("load", "open_run", "render"),
+    "jaxrl.api.building": ("build",),
+    "jaxrl.engine.job": ("Job",),
     "jaxrl.api.evaluation": ("evaluate",),
     "jaxrl.api.playing": ("play",),
     "jaxrl.api.exporting": ("export",),

@@ -9,7 +9,7 @@ from jaxrl_envs.env import Env, Median, Step
 from jaxrl_envs.errors import UsageError, require_extra
 from jaxrl_envs.random import key
 from jaxrl_envs.registry import ENVIRONMENTS, make
-from jaxrl_envs.settings import count, fixed, number
+from jaxrl_envs.settings import count, fixed, group, number
 from jaxrl_envs.spaces import Box, Discrete, Space
 from jaxrl_envs.wrappers import ActionRepeat, ClipRewards, FrameStack, TimeLimit, Wrapper
 
@@ -37,6 +37,7 @@ __all__ = [
     "check",
     "count",
     "fixed",
+    "group",
     "key",
     "make",
     "number",

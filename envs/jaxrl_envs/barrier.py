@@ -1,15 +1,21 @@
 """Keeping XLA's CPU compiler from fusing a piece of work into each reader of its result.
 
-It drops `optimization_barrier` before it fuses, but it cannot see into a loop of unknown length.
+It drops `optimization_barrier` before it fuses, unless it is given `KEEP_BARRIERS`. Where fusing
+would be ruinous, a loop of unknown length stops it under any options.
 """
 
-from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 
 T = TypeVar("T")
+
+KEEP_BARRIERS = "cse_barrier_expander"  # the pass to disable
+
+
+def computed_once(tree: T) -> T:
+    return jax.lax.platform_dependent(tree, cpu=jax.lax.optimization_barrier, default=lambda x: x)
 
 
 def finished(pixels: jax.Array) -> jax.Array:
@@ -20,13 +26,4 @@ def finished(pixels: jax.Array) -> jax.Array:
 
     return jax.lax.platform_dependent(
         pixels, cpu=lambda x: jax.lax.while_loop(is_due, jnp.invert, x), default=lambda x: x
-    )
-
-
-def apart(change: Callable[[jax.Array, T], T], index: jax.Array, state: T) -> T:
-    """`change(index, state)`, in a loop that runs once."""
-    return jax.lax.platform_dependent(
-        state,
-        cpu=lambda state: jax.lax.fori_loop(index, index + 1, change, state),
-        default=lambda state: change(index, state),
     )

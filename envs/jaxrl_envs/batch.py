@@ -1,14 +1,28 @@
 """Many copies of one environment, each starting again as soon as its episode ends."""
 
+import enum
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl_envs import short_axes
+from jaxrl_envs.barrier import computed_once
 from jaxrl_envs.env import Env, Step
+from jaxrl_envs.spaces import Discrete, Space
 from jaxrl_envs.wrappers import select
 
 _RESTART_GROUPS = 16
+
+
+class Fault(enum.IntEnum):
+    """What an environment gave that nothing can be learned from. The highest is remembered."""
+
+    NONE = 0
+    REWARD_NOT_FINITE = 1
+    OBSERVATION_NOT_FINITE = 2
+    OBSERVATION_OUTSIDE_SPACE = 3  # of a discrete one, where it would be clipped or wrapped
 
 
 class Transition(NamedTuple):
@@ -30,6 +44,7 @@ class Slots(NamedTuple):
     score: jax.Array  # of the episode under way
     finished_score: jax.Array  # the sum over finished episodes
     finished_episodes: jax.Array
+    fault: jax.Array  # the worst `Fault` so far
 
 
 class Batch(NamedTuple):
@@ -41,35 +56,46 @@ class Batch(NamedTuple):
     @classmethod
     def reset(cls, env: Env, key: jax.Array, size: int) -> "Batch":
         state = reset_each(key, env, size)
-        zeros = jnp.zeros(size, jnp.float32)
+        scores, counts = jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32)
         observation = jax.vmap(env.observe)(state)
-        return cls(env, Slots(state, observation, zeros, zeros, jnp.zeros(size, jnp.int32)))
+        return cls(env, Slots(state, observation, scores, scores, counts, counts))
 
     @property
     def observation(self) -> jax.Array:
         return self.slots.observation
 
     def step(self, key: jax.Array, action: jax.Array) -> tuple["Batch", Transition]:
-        env, slots = self
-        step = step_each(key, env, slots.state, action)
+        (env, slots), action = self, computed_once(action)
+        step = _taken_once(step_each(key, env, slots.state, action))
         keys = jax.random.split(key, (2, len(action)))[1]  # the first half are the step's
-        last, score = jax.vmap(env.observe)(step.state), slots.score + step.score
+        last, score = computed_once(jax.vmap(env.observe)(step.state)), slots.score + step.score
 
-        if env.reset_is_costly:
-            state, observation = _restart_few(env, keys, step.done, (step.state, last))
+        restart = functools.partial(_restart_all, env, keys, step.done)
+        if env.reset_is_costly:  # an accelerator would wait for the host to learn how many
+            few = functools.partial(_restart_few, env, keys, step.done)
+            state, observation = jax.lax.platform_dependent(
+                step.state, last, cpu=few, default=restart
+            )
         else:
-            state = jax.vmap(select)(step.done, jax.vmap(env.reset)(keys), step.state)
-            observation = jax.vmap(env.observe)(state)
+            state, observation = restart(step.state, last)
+
+        # After termination nothing needs the observation, and a simulator may have blown up.
+        space = env.observation_space
+        last = jax.vmap(lambda x, ended: jnp.where(ended & ~_is_usable(space, x), 0, x))(
+            last, step.terminated
+        ).astype(last.dtype)
+        taken = Transition(
+            slots.observation, action, step.reward, last, step.terminated, step.truncated
+        )
         after = Slots(
             state,
             observation,
             jnp.where(step.done, 0, score),
             slots.finished_score + jnp.where(step.done, score, 0),
             slots.finished_episodes + step.done,
+            jnp.maximum(slots.fault, jax.vmap(functools.partial(_fault, space))(taken)),
         )
-        return Batch(env, after), Transition(
-            slots.observation, action, step.reward, last, step.terminated, step.truncated
-        )
+        return Batch(env, after), taken
 
 
 def reset_each(key: jax.Array, env: Env, size: int) -> Any:
@@ -82,8 +108,39 @@ def step_each(key: jax.Array, env: Env, states: Any, actions: jax.Array) -> Step
     return jax.vmap(lambda *each: env.step(*each).completed())(keys, states, actions)
 
 
-def _restart_few(env: Env, keys: jax.Array, done: jax.Array, copies: Any) -> Any:
-    """Give the copies that are done a first state and observation, a few at a time."""
+def _taken_once(step: Step) -> Step:
+    """A GPU would otherwise take it anew in each kernel that reads it, from copies of the state."""
+    state, terminated, truncated = jax.lax.optimization_barrier(step[:1] + step[2:4])
+    return Step(state, step.reward, terminated, truncated, step.score)
+
+
+def _is_usable(space: Space, observation: jax.Array) -> jax.Array:
+    """For each of its elements."""
+    if isinstance(space, Discrete):
+        return (observation >= 0) & (observation < space.n)
+    return jnp.isfinite(observation)
+
+
+def _fault(space: Space, step: Transition) -> jax.Array:
+    usable = _is_usable(space, step.observation) & _is_usable(space, step.next_observation)
+    is_discrete = isinstance(space, Discrete)
+    unusable = Fault.OBSERVATION_OUTSIDE_SPACE if is_discrete else Fault.OBSERVATION_NOT_FINITE
+    of_reward = jnp.where(jnp.isfinite(step.reward), Fault.NONE, Fault.REWARD_NOT_FINITE)
+    fault = jnp.int32(
+        jnp.where(short_axes.fold(jnp.logical_and, usable.ravel()), of_reward, unusable)
+    )
+    is_sound = short_axes.fold(jnp.logical_and, jnp.isfinite(step.action).ravel())
+    return fault * is_sound
+
+
+def _restart_all(env: Env, keys: jax.Array, done: jax.Array, state: Any, last: jax.Array) -> Any:
+    """Give the copies that are done a first state and observation, by resetting every one."""
+    first = jax.vmap(env.reset)(keys)
+    return jax.vmap(select)(done, (first, jax.vmap(env.observe)(first)), (state, last))
+
+
+def _restart_few(env: Env, keys: jax.Array, done: jax.Array, *copies: Any) -> Any:
+    """The same, by resetting only those, a few at a time."""
     size = len(done)
 
     def restart(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:

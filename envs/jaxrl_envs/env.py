@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_envs.board import Board
+from jaxrl_envs.chance import refuse_chance
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import Settings, count
 from jaxrl_envs.spaces import Space
@@ -114,7 +115,8 @@ class Env(Settings):
         return None
 
     def check_determinism(self) -> None:
-        """Raise a `UsageError` if `step` depends on its key, since a search would be misled."""
+        """Raise a `UsageError` if steps involve chance, since a search would foresee it."""
+        refuse_chance(self)
 
     def check_discount(self, gamma: float) -> None:
         """Raise a `UsageError` if the task has no best policy at this discount."""

@@ -1,4 +1,4 @@
-"""How an environment's successive observations overlap, which lets replay store less."""
+"""How an environment's successive steps relate, which replay needs to know."""
 
 import math
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from jaxrl_envs.wrappers import ActionRepeat, ClipRewards, FrameStack, TimeLimit
 class History(NamedTuple):
     stacked: int = 0  # frames in an observation; 0 if it is not a stack
     truncation_gap: int = 1  # no truncated episode is shorter than this
+    turns: int = 1  # steps from a player's move to its next, where each has its own rewards
 
 
 def history(env: Env) -> History:
@@ -20,8 +21,10 @@ def history(env: Env) -> History:
     while type(layer) in (ClipRewards, TimeLimit) and isinstance(layer, Wrapper):
         layer = layer.env
     stacked = layer.frames if type(layer) is FrameStack else 0
-    gap = _truncation_gap(env)
-    return History(stacked, 1 if gap == math.inf else int(gap))
+    # Finding the gap takes a trace of the step, and only a store of images has use for it.
+    gap = _truncation_gap(env) if env.observation_space.dtype == "uint8" else 1
+    turns = env.num_players if env.own_rewards else 1
+    return History(stacked, 1 if gap == math.inf else int(gap), turns)
 
 
 def _truncation_gap(env: Env) -> float:

@@ -52,12 +52,27 @@ def _bits(words: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
     return bits
 
 
+# These have names so that a key can be pickled, on its way to another process.
+
+
+def _seed(seed: jax.Array) -> jax.Array:
+    return _derive(jnp.zeros(2, np.uint32), seed.astype(np.uint32), _BITS)
+
+
+def _split(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return _derive(words, _counter(shape), _SPLIT)
+
+
+def _fold_in(words: jax.Array, data: jax.Array) -> jax.Array:
+    return _derive(words, jnp.uint32(data), _FOLD)
+
+
 _COUNTER_HASH = define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: _derive(jnp.zeros(2, np.uint32), seed.astype(np.uint32), _BITS),
-    split=lambda words, shape: _derive(words, _counter(tuple(shape)), _SPLIT),
-    random_bits=lambda words, width, shape: _bits(words, width, tuple(shape)),
-    fold_in=lambda words, data: _derive(words, jnp.uint32(data), _FOLD),
+    seed=_seed,
+    split=_split,
+    random_bits=_bits,
+    fold_in=_fold_in,
     name="counter_hash",
     tag="hash",
 )

@@ -8,11 +8,12 @@ values and `vmap` sweeps them.
 import functools
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_origin
 
 import jax
 import numpy as np
 import pydantic
+from pydantic.fields import FieldInfo
 
 from jaxrl_envs.errors import UsageError, unknown
 
@@ -35,6 +36,14 @@ def number(default: float, help: str, **limits: Any) -> Any:
     return fixed(default, help, json_schema_extra={"traced": True}, **limits)
 
 
+def group() -> Any:
+    """A field that holds other `Settings`, which are given and listed as if they were its owner's.
+
+    That is how agents share settings without sharing a base class.
+    """
+    return pydantic.Field(None, json_schema_extra={"group": True})
+
+
 class Settings(pydantic.BaseModel):
     """An immutable, validated group of settings; the base of environments and agents."""
 
@@ -48,9 +57,11 @@ class Settings(pydantic.BaseModel):
     )
 
     def __init__(self, /, **values: Any) -> None:
-        fields = type(self).model_fields
-        for name in values.keys() - fields.keys():
+        cls = type(self)
+        for name in values.keys() - _declarations(cls).keys():
             raise unknown("setting", name, self.names())
+        for name, kind in _groups(cls).items():
+            values[name] = kind(**_taken(values, kind))
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
@@ -72,16 +83,54 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        for holder, kind in _groups(cls).items():
+            for name in cls.model_fields.keys() & kind.names():
+                raise UsageError(f"{cls.__name__} declares {name}, which its {holder} has already.")
         jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))
+
+    if not TYPE_CHECKING:  # our own code names the group, and keeps its checks
+
+        def __getattr__(self, name: str) -> Any:
+            for holder, kind in _groups(type(self)).items():
+                if name in _declarations(kind):
+                    return getattr(getattr(self, holder), name)
+            return super().__getattr__(name)
+
+    @classmethod
+    def declarations(cls) -> dict[str, FieldInfo]:
+        """The settings that a user can give, each with its default, range and help."""
+        return {name: field for name, field in _declarations(cls).items() if not field.exclude}
 
     @classmethod
     def names(cls) -> list[str]:
-        """The settings that a user can give."""
-        return [name for name, field in cls.model_fields.items() if not field.exclude]
+        return list(cls.declarations())
+
+    @classmethod
+    def number_names(cls) -> list[str]:
+        """The settings that may be traced."""
+        return [name for name, field in cls.declarations().items() if _is(field, "traced")]
+
+    @classmethod
+    def checked(cls, name: str, value: Any) -> Any:
+        """A value for one setting, within that setting's own type and range."""
+        field = cls.declarations()[name]
+        try:
+            return pydantic.TypeAdapter(
+                Annotated[field.annotation, name, *field.metadata], config={"allow_inf_nan": False}
+            ).validate_python(value)
+        except pydantic.ValidationError as error:
+            raise UsageError(_explain(error.errors()[0] | {"loc": (name,)})) from None
 
     def values(self) -> dict[str, Any]:
         """Every setting that a user can give, by name."""
         return {name: getattr(self, name) for name in self.names()}
+
+    def given_values(self) -> dict[str, Any]:
+        """Those that were not left at their defaults."""
+        given = {k: v for k, v in self.values().items() if k in self.model_fields_set}
+        for holder in _groups(type(self)):
+            given |= getattr(self, holder).given_values()
+        return given
 
     def fixed_values(self) -> dict[str, Any]:
         """The settings that are never traced."""
@@ -89,9 +138,34 @@ class Settings(pydantic.BaseModel):
 
     def replace(self, **values: Any) -> Self:
         """A copy with some settings changed. Nothing is validated, so values may be traced."""
-        for name in values.keys() - type(self).model_fields.keys():
+        for name in values.keys() - _declarations(type(self)).keys():
             raise unknown("setting", name, self.names())
+        for name, kind in _groups(type(self)).items():
+            values[name] = getattr(self, name).replace(**_taken(values, kind))
         return self.model_copy(update=values)
+
+
+def _is(field: FieldInfo, mark: str) -> bool:
+    return field.json_schema_extra == {mark: True}
+
+
+@functools.cache
+def _groups(cls: type[Settings]) -> dict[str, Any]:
+    return {name: each.annotation for name, each in cls.model_fields.items() if _is(each, "group")}
+
+
+@functools.cache
+def _declarations(cls: type[Settings]) -> dict[str, FieldInfo]:
+    """Every field, with those of a group in its place."""
+    flat: dict[str, FieldInfo] = {}
+    for name, field in cls.model_fields.items():
+        flat |= _declarations(_groups(cls)[name]) if name in _groups(cls) else {name: field}
+    return flat
+
+
+def _taken(values: dict[str, Any], kind: type[Settings]) -> dict[str, Any]:
+    """The values that belong to a group, which leave `values`."""
+    return {name: values.pop(name) for name in _declarations(kind) if name in values}
 
 
 @functools.cache
@@ -100,7 +174,7 @@ def _traced(cls: type[Settings]) -> tuple[str, ...]:
     return tuple(
         name
         for name, field in cls.model_fields.items()
-        if field.json_schema_extra == {"traced": True}
+        if _is(field, "traced")
         or (isinstance(field.annotation, type) and issubclass(field.annotation, Settings))
     )
 

@@ -8,6 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxrl_envs.settings import INT32_MAX
+
+_UNBOUNDED = 1e19  # its square is about the largest float32
+
 
 @dataclasses.dataclass(frozen=True)
 class Discrete:
@@ -47,8 +51,8 @@ class Box:
     ) -> None:
         if shape is None:
             shape = np.broadcast_shapes(np.shape(low), np.shape(high))
-        object.__setattr__(self, "low", _nested_tuples(np.asarray(low, float).tolist()))
-        object.__setattr__(self, "high", _nested_tuples(np.asarray(high, float).tolist()))
+        object.__setattr__(self, "low", _nested_tuples(_as_bound(low, dtype).tolist()))
+        object.__setattr__(self, "high", _nested_tuples(_as_bound(high, dtype).tolist()))
         object.__setattr__(self, "shape", tuple(int(size) for size in shape))
         object.__setattr__(self, "dtype", np.dtype(dtype).name)
 
@@ -61,15 +65,17 @@ class Box:
 
     def sample(self, key: jax.Array, batch: tuple[int, ...] = ()) -> jax.Array:
         """Uniform between the bounds. An open side ends 2 from the other, or at ±1."""
-        low, high = (bound.astype(np.float32) for bound in self.bounds())
+        (low, high), shape = self.bounds(), (*batch, *self.shape)
+        if not np.issubdtype(self.dtype, np.floating):
+            low, high = (
+                np.clip(bound.astype(float), -INT32_MAX, INT32_MAX - 1) for bound in (low, high)
+            )
+            whole = jax.random.randint(key, shape, np.int32(low), np.int32(high + 1), jnp.int32)
+            return whole.astype(self.dtype)
+        low, high = np.float32(low), np.float32(high)
         low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         high = np.where(np.isfinite(high), high, low + 2)
-        shape = (*batch, *self.shape)
-        if np.issubdtype(self.dtype, np.floating):
-            return jax.random.uniform(key, shape, self.dtype, low, high)
-        return jax.random.randint(key, shape, low.astype(int), high.astype(int) + 1).astype(
-            self.dtype
-        )
+        return jax.random.uniform(key, shape, self.dtype, low, high)
 
     def contains(self, values: ArrayLike) -> bool:
         """Whether a value, or every value of a batch, is in the space."""
@@ -90,6 +96,17 @@ Space = Discrete | Box
 def space_from_json(fields: dict[str, Any]) -> Space:
     """The inverse of a space's `to_json`."""
     return Discrete(**fields) if "n" in fields else Box(**fields)
+
+
+def _as_bound(given: ArrayLike, dtype: Any) -> np.ndarray:
+    """Many environments spell "unbounded" as a number near the largest that there is."""
+    bound = np.asarray(given, float)
+    if np.issubdtype(dtype, np.integer):
+        return np.clip(bound, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    largest = float(np.finfo(dtype).max) if np.issubdtype(dtype, np.floating) else np.inf
+    return np.where(
+        np.abs(bound) >= min(largest / 2, _UNBOUNDED), np.copysign(np.inf, bound), bound
+    )
 
 
 def _nested_tuples(value: Any) -> Any:

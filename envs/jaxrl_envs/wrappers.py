@@ -8,12 +8,14 @@ import numpy as np
 import pydantic
 
 from jaxrl_envs.board import Board
+from jaxrl_envs.chance import refuse_chance
 from jaxrl_envs.env import ActionValues, Baseline, Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import fixed
 from jaxrl_envs.spaces import Box, Discrete, Space
 
 MAX_REPEAT = MAX_STACK = 1000
+_MOST_UNROLLED = 4
 
 
 class Wrapper(Env):
@@ -70,13 +72,15 @@ class Wrapper(Env):
 
     @property
     def board(self) -> Board | None:
-        sees_the_same = type(self).observe is Wrapper.observe
+        sees_the_same = type(self).observe in (Wrapper.observe, TimeLimit.observe)
         return (
             self.env.board if sees_the_same and self.action_space == self.env.action_space else None
         )
 
     def check_determinism(self) -> None:
         self.env.check_determinism()
+        if type(self).__module__ != __name__:  # those below add none
+            refuse_chance(self, self.env)
 
     def check_discount(self, gamma: float) -> None:
         self.env.check_discount(gamma)
@@ -86,7 +90,10 @@ class Wrapper(Env):
         return self.env.reset_is_costly
 
     def for_evaluation(self) -> Env:
-        return self.replace(env=self.env.for_evaluation())
+        """A time limit that the evaluation has of its own takes the place of training's."""
+        env = self.env.for_evaluation()
+        is_its_own = env.max_steps != self.env.max_steps
+        return self.replace(env=env, max_steps=env.max_steps if is_its_own else self.max_steps)
 
     def measures(self, state: Any) -> dict[str, Any]:
         return self.env.measures(self.inner(state))
@@ -128,14 +135,27 @@ class Timed(NamedTuple):
 
 
 class TimeLimit(Wrapper):
-    """Truncates an episode after `max_steps`, by default the wrapped environment's."""
+    """Truncates an episode after `max_steps`, by default the wrapped environment's.
+
+    Every environment is run through one. So it also keeps their physics at full precision, where
+    an accelerator would round matrix products, and observations in their space's type.
+    """
 
     def inner(self, state: Timed) -> Any:
         return state.inner
 
+    def observe(self, state: Timed) -> jax.Array:
+        seen = self.env.observe(state.inner)
+        # Under `jax_enable_x64`, code that names no type gives 64 bits.
+        widened = {"int32": jnp.int64, "float32": jnp.float64}.get(self.observation_space.dtype)
+        is_widened = widened and getattr(seen, "dtype", None) == widened
+        return seen.astype(self.observation_space.dtype) if is_widened else seen
+
+    @jax.default_matmul_precision("highest")
     def reset(self, key: jax.Array) -> Timed:
         return Timed(self.env.reset(key), jnp.int32(0))
 
+    @jax.default_matmul_precision("highest")
     def step(self, key: jax.Array, state: Timed, action: jax.Array) -> Step:
         step = self.env.step(key, state.inner, action)
         steps = state.steps + 1
@@ -157,6 +177,7 @@ class ActionRepeat(Wrapper):
         return self.env.frames_per_second / self.repeat
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
+        @jax.jit  # so that both forms share one trace
         def again(so_far: Step, key: jax.Array) -> tuple[Step, None]:
             step = self.env.step(key, so_far.state, action).completed()
             step = step._replace(
@@ -164,8 +185,14 @@ class ActionRepeat(Wrapper):
             )
             return select(so_far.done, so_far, step), None
 
-        start = Step(state, 0.0, False).completed()
-        return jax.lax.scan(again, start, jax.random.split(key, self.repeat))[0]
+        def repeated(unroll: bool) -> Step:
+            start, keys = Step(state, 0.0, False).completed(), jax.random.split(key, self.repeat)
+            return jax.lax.scan(again, start, keys, unroll=unroll)[0]
+
+        # On a GPU, a short loop's counter and copies are as many kernels as its work.
+        return jax.lax.platform_dependent(
+            cuda=lambda: repeated(self.repeat <= _MOST_UNROLLED), default=lambda: repeated(False)
+        )
 
 
 class Stacked(NamedTuple):

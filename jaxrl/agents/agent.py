@@ -2,17 +2,19 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, overload
 
 import jax
 import pydantic
 from flax import struct
 
 from jaxrl.agents.episodes import Episodes, Player, play_alone
+from jaxrl.learning import loops
+from jaxrl.learning.loops import Actor, Collected, Metrics
 from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number
 from jaxrl_envs.settings import Settings
 
-Metrics = dict[str, jax.Array]
+Behaviour = Callable[[jax.Array, jax.Array], jax.Array]  # from a key and observations to actions
 
 MAX_STEPS_PER_ITERATION = 2**29  # with replay's capacity, it keeps indices within 32 bits
 
@@ -51,6 +53,8 @@ class Agent(Settings):
 
     # The sizes that a data-parallel run divides among its shards.
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs",)
+    # Likewise, but a shard's part is rounded up.
+    sharded_capacities: ClassVar[tuple[str, ...]] = ()
     # A loop whose length depends on data is many times slower under `vmap`, so members take turns.
     loops_on_data: ClassVar[bool] = False
 
@@ -113,8 +117,27 @@ class Agent(Settings):
             raise UsageError(f"{name} needs every action to be legal in every state.")
         env.check_discount(self.gamma)
 
+    def require_discrete_actions(self, env: Env) -> None:
+        if not isinstance(env.action_space, Discrete):
+            raise UsageError(
+                f"{type(self).__name__} needs discrete actions, but those of "
+                f"{type(env.unwrapped).__name__} are continuous. Try ddpg."
+            )
+
+    @property
+    def num_actions(self) -> int:
+        """For an agent that takes discrete ones."""
+        assert isinstance(self.action_space, Discrete)
+        return self.action_space.n
+
+    @property
+    def version(self) -> int:
+        """Raise it whenever a stored run should not go on under the new code. Runs record it."""
+        return 1
+
     @property
     def updates_per_iteration(self) -> int:
+        """The gradient steps, or other updates, that `metrics.csv` counts for an iteration."""
         return 1
 
     @property
@@ -125,7 +148,10 @@ class Agent(Settings):
     @property
     def final_learning_rate(self) -> float | None:
         """The learning rate once the schedules have ended, if there is one."""
-        return None
+        if "lr_schedule" not in (values := self.values()):
+            return None
+        kept = 1 if values["lr_schedule"] == "constant" else values["lr_end_fraction"]
+        return values["learning_rate"] * kept
 
     @property
     def steps_per_iteration(self) -> int:
@@ -144,17 +170,29 @@ class Agent(Settings):
         for name, size in sizes.items():
             if size % shards:
                 raise UsageError(f"{name} = {size} cannot be divided among {shards} shards.")
-        return self.replace(**{name: size // shards for name, size in sizes.items()})
+        sizes |= {name: getattr(self, name) for name in self.sharded_capacities}
+        return self.replace(**{name: -(-size // shards) for name, size in sizes.items()})
 
+    @overload
     def collect(
-        self, key: jax.Array, envs: Batch, behave: Callable[[jax.Array, jax.Array], jax.Array]
-    ) -> tuple[Batch, Transition]:
-        """A rollout of `behave(key, observations)`, each field [rollout_steps, num_envs, ...]."""
+        self, key: jax.Array, envs: Batch, behave: Behaviour
+    ) -> tuple[Batch, Transition]: ...
 
-        def vector_step(envs: Batch, keys: jax.Array) -> tuple[Batch, Transition]:
-            return envs.step(keys[0], behave(keys[1], envs.observation))
+    @overload
+    def collect(
+        self, key: jax.Array, envs: Batch, behave: Actor, actor_state: Any
+    ) -> Collected: ...
 
-        return jax.lax.scan(vector_step, envs, jax.random.split(key, (self.rollout_steps, 2)))
+    def collect(self, key: jax.Array, envs: Batch, behave: Any, actor_state: Any = ...) -> Any:
+        """The environments after `rollout_steps` of `behave(key, observations)`, and the rollout.
+
+        Given an `actor_state`, `behave(key, actor_state, observations)` gives the actions, the
+        next state and any extras. The last state and the stacked extras then follow the rollout.
+        Both have a row for each environment, and a row of the state is zeroed as its episode ends.
+        """
+        if actor_state is not ...:
+            return loops.collect(key, envs, behave, actor_state, self.rollout_steps)
+        return self.collect(key, envs, lambda k, _, seen: (behave(k, seen), None, None), None)[:2]
 
 
 @jax.jit  # so that the many trials of a sweep share one trace

@@ -1,19 +1,25 @@
 """AlphaZero (Silver et al. 2018): play by search, and teach the network what the search found."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import optax
+import pydantic
 
-from jaxrl.agents.agent import Clock, Metrics
-from jaxrl.agents.replaying import ReplayAgent
-from jaxrl.agents.searching import Guide, SearchAgent
-from jaxrl.networks.inputs import Normaliser, can_normalise
+from jaxrl.agents import opponents
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl.agents.episodes import Episodes, play_match
+from jaxrl.learning import exploration, loops, losses, optimizer, schedules
+from jaxrl.learning.loops import Metrics
+from jaxrl.learning.packing import Packed
+from jaxrl.networks.two_headed import Guide, TwoHeaded, TwoHeadedSettings
+from jaxrl.replay.buffer import MAX_CAPACITY, UpdateSettings
 from jaxrl.replay.positions import Positions
-from jaxrl.replay.steps import take
-from jaxrl.search.planning import legal_each, side
-from jaxrl_envs import Batch, Env, count, fixed, number
+from jaxrl.replay.table import take
+from jaxrl.search import PUCT, Gumbel, Plan, Rule, plan
+from jaxrl.search.planning import MAX_SIMULATIONS, legal_each, side
+from jaxrl.search.rules import GumbelSettings, PUCTSettings
+from jaxrl_envs import Batch, Board, Env, UsageError, count, fixed, group, number
 
 
 class SelfPlay(NamedTuple):
@@ -23,11 +29,30 @@ class SelfPlay(NamedTuple):
     moves: jax.Array  # [num_envs] made in each game under way
 
 
-class AlphaZero(SearchAgent, ReplayAgent):
+class AlphaZero(Agent):
     """Self-play guided by tree search, for games and deterministic tasks."""
 
+    gamma: float = number(1.0, "Discount.", ge=0, le=1)
+    search: Literal["gumbel", "puct"] = fixed("gumbel", "Gumbel needs fewer simulations.")
+    simulations: int = count(32, "Simulations for each move of training.", le=MAX_SIMULATIONS)
+    prior_temperature: float = number(
+        1.0, "Divides the logits in training's searches. Above 1, equal moves stay in play.", gt=0
+    )
+    eval_simulations: int = count(
+        32, "The same for evaluation; 0 is the bare network.", ge=0, le=MAX_SIMULATIONS
+    )
+    opponent: str = fixed("random", "In a game, evaluation plays random or mcts:SIMULATIONS.")
+    gumbel: GumbelSettings = group()
+    puct: PUCTSettings = group()
+
+    architecture: TwoHeadedSettings = group()
+    value_scale: float = number(
+        1.0, "The size of the largest returns; in a game, their limit.", gt=0
+    )
+    optimizing: optimizer.OptimizerSettings = group()
+    sampling: UpdateSettings = group()
     replay_capacity: int = count(
-        100_000, "Positions kept, rounded up to whole iterations.", le=2**30
+        100_000, "Positions kept, rounded up to whole iterations.", le=MAX_CAPACITY
     )
     value_weight: float = number(1.0, "The value loss's weight beside the policy's.", ge=0)
     td_lambda: float = number(
@@ -45,15 +70,25 @@ class AlphaZero(SearchAgent, ReplayAgent):
         0.0, "Random moves are drawn by exp(greed × their value); 0 is uniform.", ge=0
     )
 
+    board: Board | None = pydantic.Field(default=None, exclude=True)
+
+    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
+    sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
+    loops_on_data: ClassVar[bool] = True
+
+    @pydantic.field_validator("opponent")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        opponents.simulations_of(name)
+        return name.lower()
+
     def init(self, key: jax.Array) -> SelfPlay:
-        space = self.observation_space
-        normalised = self.normalize_observations and can_normalise(space) and not self._sees_a_grid
-        guide = self.init_guide(key, Normaliser.init(space.shape) if normalised else None)
+        guide = self.model.init(key, self.board)
         steps = self.rollouts_kept * self.rollout_steps
         return SelfPlay(
             guide,
-            self.init_optimizer(guide.params),
-            Positions.empty(steps, self.num_envs, space, self.num_actions),
+            optimizer.init(self.optimizing, optimizer.pack(self.optimizing, guide.params)),
+            Positions.empty(steps, self.num_envs, self.observation_space, self.num_actions),
             jnp.zeros(self.num_envs, jnp.int32),
         )
 
@@ -74,24 +109,22 @@ class AlphaZero(SearchAgent, ReplayAgent):
             )
 
         stored = (jnp.minimum(clock.iteration, self.rollouts_kept - 1) + 1) * self.rollout_steps
+        rate = schedules.learning_rate(self.optimizing, clock.progress)
 
-        def update(learner: tuple[Guide, Any], key: jax.Array) -> tuple[tuple[Guide, Any], Metrics]:
-            guide, optimizer_state = learner
-            batch = self.draw_batch(key, replay, stored)
-            gradients, metrics = jax.grad(self.loss, has_aux=True)(
-                guide.params, guide, envs.env, *batch
+        def update(learner: tuple[Packed, Any], key: jax.Array) -> tuple[Any, Metrics]:
+            params, moments = learner
+            gradient, metrics = jax.grad(self.loss, has_aux=True)(
+                params.unpack(), guide, envs.env, *self.draw_batch(key, replay, stored)
             )
-            params, optimizer_state, norm = self.descend(
-                guide.params, optimizer_state, gradients, clock
-            )
-            return (guide._replace(params=params), optimizer_state), metrics | {"grad_norm": norm}
+            gradient = clock.mean(params.like(gradient))
+            params, moments, norm = optimizer.step(self.optimizing, rate, params, moments, gradient)
+            return (params, moments), metrics | {"grad_norm": norm}
 
-        learner, metrics = jax.lax.scan(
-            update, (guide, state.optimizer_state), jax.random.split(learn_key, self.updates)
-        )
-        metrics = jax.tree.map(jnp.mean, metrics)
-        metrics["learning_rate"] = self.current_learning_rate(clock)
-        return SelfPlay(*learner, replay, moves), envs, metrics
+        start = optimizer.pack(self.optimizing, guide.params), state.optimizer_state
+        keys = jax.random.split(learn_key, self.sampling.updates)
+        (params, moments), metrics = loops.repeat(update, start, keys)
+        state = SelfPlay(guide._replace(params=params.unpack()), moments, replay, moves)
+        return state, envs, metrics | {"learning_rate": rate}
 
     def move(
         self, key: jax.Array, guide: Guide, envs: Batch, moves: jax.Array
@@ -100,7 +133,9 @@ class AlphaZero(SearchAgent, ReplayAgent):
         search_key, chance_key, random_key, step_key = jax.random.split(key, 4)
         env, before, rule = envs.env, envs.slots.state, self.rule
         if self.search == "puct":
-            rule = rule.replace(temperature=self.temperature * (moves < self.temperature_moves))
+            rule = rule.replace(
+                temperature=self.puct.temperature * (moves < self.temperature_moves)
+            )
         found = self.plan(search_key, guide, env, before, rule)
 
         in_opening = 1 - moves / jnp.maximum(self.random_opening, 1)
@@ -131,12 +166,12 @@ class AlphaZero(SearchAgent, ReplayAgent):
     def draw_batch(
         self, key: jax.Array, replay: Positions, stored: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        sample_key, turn_key = jax.random.split(key)
-        observations, weights, targets = replay.sample(sample_key, stored, self.batch_size)
+        (sample_key, turn_key), size = jax.random.split(key), self.sampling.batch_size
+        observations, weights, targets = replay.sample(sample_key, stored, size)
         if self.augment and self.board:
             cells, actions = (jnp.asarray(x, jnp.int32) for x in self.board.symmetries())
-            turn = jax.random.randint(turn_key, (self.batch_size,), 0, len(cells), jnp.int32)
-            by_cell = observations.reshape(self.batch_size, cells.shape[1], -1)
+            turn = jax.random.randint(turn_key, (size,), 0, len(cells), jnp.int32)
+            by_cell = observations.reshape(size, cells.shape[1], -1)
             observations = jax.vmap(take)(by_cell, cells[turn]).reshape(observations.shape)
             weights = jax.vmap(take)(weights, actions[turn])
         return observations, weights, targets
@@ -150,15 +185,94 @@ class AlphaZero(SearchAgent, ReplayAgent):
         weights: jax.Array,
         targets: jax.Array,
     ) -> tuple[jax.Array, Metrics]:
-        logits, head = self.outputs(guide._replace(params=params), observations)
-        logits = self.without_taken_cells(guide, observations, logits)
-        policy_loss = optax.softmax_cross_entropy(logits, weights).mean()
-        value_loss = jnp.square((self.value(env, head) - targets) / self.value_scale).mean()
+        logits, head = self.model.apply(guide._replace(params=params), observations)
+        logits = self.model.without_taken_cells(guide, observations, logits)
+        each = losses.search_losses(
+            logits, weights, self.value(env, head), targets, self.value_scale
+        )
+        policy_loss, value_loss = map(losses.batch_mean, each)
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss}
         return policy_loss + self.value_weight * value_loss, metrics
+
+    # Playing
+
+    def plan(
+        self,
+        key: jax.Array,
+        guide: Guide,
+        env: Env,
+        states: Any,
+        rule: Rule | None = None,
+    ) -> Plan:
+        """Search as in evaluation, or with an exploring `rule` as in training."""
+
+        simulations, softening = self.simulations, self.prior_temperature
+        if rule is None:
+            rule, simulations, softening = self.rule.greedy(), self.eval_simulations, 1
+
+        def evaluate(key: jax.Array, states: Any) -> tuple[jax.Array, jax.Array]:
+            logits, head = self.model.apply(guide, jax.vmap(env.observe)(states))
+            return logits / softening, self.value(env, head)
+
+        return plan(key, env, states, evaluate, rule, simulations, gamma=self.gamma)
+
+    def choose_actions(self, key: jax.Array, policy: Guide, env: Env, states: Any) -> jax.Array:
+        return self.plan(key, policy, env, states).action
+
+    def play_episodes(self, key: jax.Array, policy: Guide, env: Env, episodes: int) -> Episodes:
+        if not env.competitive:
+            return super().play_episodes(key, policy, env, episodes)
+        other = opponents.opponent(self.opponent, env)
+        opening = opponents.usual_opening(env)
+        return play_match(key, env, self.as_player(policy, env), other, episodes, opening)
+
+    def value(self, env: Env, head: jax.Array) -> jax.Array:
+        return self.value_scale * (jnp.tanh(head) if env.competitive else head)
+
+    def action_preferences(self, policy: Guide, observations: jax.Array) -> jax.Array:
+        logits, _ = self.model.apply(policy, observations)
+        return self.model.without_taken_cells(policy, observations, logits)
+
+    def act(self, policy: Guide, observations: jax.Array) -> jax.Array:
+        return exploration.greedy(self.action_preferences(policy, observations))
 
     def policy(self, state: SelfPlay) -> Guide:
         return state.guide
 
     def with_policy(self, state: SelfPlay, policy: Guide) -> SelfPlay:
         return state._replace(guide=policy)
+
+    # Its parts and sizes
+
+    @property
+    def model(self) -> TwoHeaded:
+        return TwoHeaded(self.architecture, self.observation_space, self.num_actions)
+
+    @property
+    def rule(self) -> Rule:
+        if self.search == "gumbel":
+            return Gumbel.model_construct(**self.gumbel.values())
+        return PUCT.model_construct(**self.puct.values())
+
+    @property
+    def rollouts_kept(self) -> int:
+        return -(-self.replay_capacity // self.steps_per_iteration)
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return self.sampling.updates
+
+    def for_env(self, env: Env) -> Self:
+        return super().for_env(env).replace(board=env.board)
+
+    def check(self, env: Env) -> None:
+        name = type(env.unwrapped).__name__
+        self.require_discrete_actions(env)
+        if env.competitive and env.num_players != 2:
+            raise UsageError(f"A game must have two players, but {name} has {env.num_players}.")
+        if env.own_rewards and env.num_players > 1:
+            raise UsageError(f"The players of {name} have separate rewards, which a search lacks.")
+        if self.architecture.network == "resnet" and len(env.observation_space.shape) != 3:
+            raise UsageError("network = resnet needs observations of rows × columns × planes.")
+        env.check_determinism()
+        env.check_discount(self.gamma)

@@ -4,8 +4,8 @@ TD3 (Fujimoto et al. 2018) is three of its settings: `critics`, `policy_delay` a
 Networks and noise work with actions from −1 to 1, which are then stretched to the bounds.
 """
 
-import math
-from typing import Any, Literal, NamedTuple, Self
+import functools
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,17 @@ import numpy as np
 import optax
 import pydantic
 
-from jaxrl.agents.agent import Clock, Metrics
-from jaxrl.agents.off_policy import OffPolicyAgent, OffPolicyState
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl.learning import exploration, loops, losses, optimizer, returns, schedules, tiles
+from jaxrl.learning.loops import Metrics
+from jaxrl.learning.packing import Packed
+from jaxrl.networks.actor_critic import ActorCriticSettings, Head, Heads
+from jaxrl.networks.extractor import FeatureExtractor
 from jaxrl.networks.inputs import Normaliser
-from jaxrl.networks.mlp import MLP, Mean
-from jaxrl.replay import Sample
-from jaxrl_envs import Batch, Box, Env, Transition, UsageError, count, fixed, number
-
-
-class Head(NamedTuple):
-    params: Any
-    statistics: Any  # batch normalisation's running ones
+from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
+from jaxrl.replay.table import Columns
+from jaxrl_envs import Batch, Box, Env, UsageError, count, fixed, group, number
+from jaxrl_envs.history import History, history
 
 
 class Networks(NamedTuple):
@@ -39,25 +39,51 @@ class ActorCritic(NamedTuple):
     normaliser: Normaliser | None
 
 
+class Weights(NamedTuple):
+    """`Networks`, packed for their two optimisers."""
+
+    actor: Packed
+    critics: Packed  # the torso's too
+    actor_statistics: Any
+    critic_statistics: tuple[Any, ...]
+
+    def unpack(self) -> Networks:
+        torso, critics = self.critics.unpack()
+        actor = Head(self.actor.unpack(), self.actor_statistics)
+        return Networks(torso, actor, tuple(map(Head, critics, self.critic_statistics)))
+
+
 class Learner(NamedTuple):
-    online: Networks
-    target: Any  # None without target networks
+    online: Weights
+    target: Weights | None
     actor_optimizer: Any
     critic_optimizer: Any
 
 
-class DDPG(OffPolicyAgent):
+class State(NamedTuple):
+    learner: Learner
+    normaliser: Normaliser | None
+    replay: Columns
+    explorer: jax.Array  # [num_envs, action_size] each environment's noise
+
+
+class CriticOptimizerSettings(optimizer.OptimizerSettings):
+    learning_rate: float = number(5e-3, "The critics' learning rate at the start.", ge=0)
+
+
+class DDPG(Agent):
     """Deep deterministic policy gradient, for continuous actions; TD3 by its settings."""
 
     num_envs: int = count(128, "Environments stepped together.")
-    learning_rate: float = number(5e-3, "The critics' learning rate at the start.", ge=0)
+    optimizing: CriticOptimizerSettings = group()
+    sampling: ReplaySettings = group()
+    architecture: ActorCriticSettings = group()
+
+    target_network: bool = fixed(True, "Without it, the online network gives the targets.")
     tau: float = number(0.15, "How far the target networks move at each actor step.", gt=0, le=1)
     actor_lr_scale: float = number(0.7, "The actor's learning rate over the critics'.", ge=0)
     critic_l2: float = number(0.0, "Adds this times each weight to the critics' gradient.", ge=0)
     saturation_penalty: float = number(0.03, "On the actor's squared output before tanh.", ge=0)
-    batch_norm: bool = fixed(False, "In the actor, and in the critics until the action joins.")
-    action_layer: int = count(0, "The critics' hidden layer, from 0, that the action enters.", ge=0)
-    output_init: float = fixed(3e-3, "Last layers start within ± this; others ±1/√fan-in.", gt=0)
 
     noise: Literal["ou", "gaussian"] = fixed("ou", "Ornstein–Uhlenbeck or independent exploration.")
     noise_scale: float = number(0.4, "Its σ, where the actions' half-range is 1.", ge=0)
@@ -69,19 +95,195 @@ class DDPG(OffPolicyAgent):
     target_noise: float = number(0.0, "σ of the noise on the target's action. TD3 has 0.2.", ge=0)
     target_noise_clip: float = number(0.5, "The most that this noise may be.", ge=0)
 
-    @pydantic.model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.updates % self.policy_delay:
-            raise ValueError(
-                f"updates = {self.updates} is no multiple of policy_delay = {self.policy_delay}."
-            )
-        if self.action_layer > len(self.hidden):
-            raise ValueError(
-                f"action_layer = {self.action_layer} is past the last layer of hidden."
-            )
-        if self.batch_norm and callable(self.network):
-            raise ValueError("batch_norm applies only to network = mlp.")
-        return self
+    history: History = pydantic.Field(default=History(), exclude=True)
+
+    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
+    sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
+
+    def init(self, key: jax.Array) -> State:
+        torso_key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
+        torso, example = self.extractor.init(torso_key)
+        critics = tuple(self.heads.init_critic(key, example) for key in critic_keys)
+        return State(
+            self.learner_of(Networks(torso, self.heads.init_actor(actor_key, example), critics)),
+            self.extractor.init_normaliser(),
+            self.buffer.ring.empty(),
+            jnp.zeros((self.num_envs, self.heads.action_size), jnp.float32),
+        )
+
+    def step(
+        self, key: jax.Array, state: State, envs: Batch, clock: Clock
+    ) -> tuple[State, Batch, Metrics]:
+        act_key, sample_key, noise_key = jax.random.split(key, 3)
+        behave = functools.partial(self.explore, state, clock)
+        envs, rollout, explorer, _ = self.collect(act_key, envs, behave, state.explorer)
+        replay, batches = self.buffer.add_and_sample(
+            sample_key, state.replay, rollout, clock.iteration, self.gamma
+        )
+        normaliser = self.extractor.track(state.normaliser, rollout.observation, clock.mean)
+        if clock.warming_up:
+            return State(state.learner, normaliser, replay, explorer), envs, {}
+
+        batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
+        shape = (*batches.reward.shape, self.heads.action_size)
+        drawn = batches, self.target_noise * jax.random.normal(noise_key, shape, jnp.float32)
+        cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), drawn)
+        rate = schedules.learning_rate(self.optimizing, clock.progress)
+        cycle = functools.partial(self.cycle, rate, clock)
+        learner, metrics = loops.repeat(cycle, state.learner, cycles)
+        return State(learner, normaliser, replay, explorer), envs, metrics | {"learning_rate": rate}
+
+    def explore(
+        self, state: State, clock: Clock, key: jax.Array, noise: jax.Array, seen: jax.Array
+    ) -> tuple[jax.Array, jax.Array, None]:
+        """Noisy actions, and the noise. During warm-up they are uniformly random."""
+        if clock.warming_up:
+            return self.action_space.sample(key, (len(seen),)), noise, None
+        sigma = self.noise_scale * schedules.linear(1, self.noise_end_fraction, clock.progress)
+        theta = self.ou_theta if self.noise == "ou" else 1
+        noise = exploration.ornstein_uhlenbeck(key, noise, theta, sigma)
+        actions = self.unit_actions(self.policy(state), seen) + noise
+        return self.heads.to_bounds(actions), noise, None
+
+    def cycle(
+        self, rate: jax.Array, clock: Clock, learner: Learner, drawn: tuple[Sample, jax.Array]
+    ) -> tuple[Learner, Metrics]:
+        """A step of the actor, `policy_delay` steps of the critics, and the targets' move.
+
+        The actor goes first. The critics then read nothing that it writes, and can run beside it.
+        """
+        first = jax.tree.map(lambda x: x[0], drawn[0])
+        learner, actor_loss = self.update_actor(rate, clock, learner, first)
+        update = functools.partial(self.update_critics, rate, clock)
+        learner, metrics = loops.repeat(update, learner, drawn)
+        target = learner.target and optax.incremental_update(
+            learner.online, learner.target, self.tau
+        )
+        return learner._replace(target=target), metrics | {"actor_loss": actor_loss}
+
+    def update_actor(
+        self, rate: jax.Array, clock: Clock, learner: Learner, batch: Sample
+    ) -> tuple[Learner, jax.Array]:
+        weights, mean = learner.online, clock.mean
+        torso, actor, critics = weights.unpack()
+        features = self.extractor.apply(torso, batch.observation)
+
+        def actor_loss(params: Any) -> tuple[jax.Array, Any]:
+            outputs, statistics = self.heads.actor(actor._replace(params=params), features, mean)
+            (values,), _ = self.heads.critics(critics[:1], features, jnp.tanh(outputs), mean)
+            each = losses.actor_loss(values, outputs, self.saturation_penalty)
+            return losses.batch_mean(each, batch.has_target), statistics
+
+        (loss, statistics), gradient = jax.value_and_grad(actor_loss, has_aux=True)(actor.params)
+        params, moments, _ = optimizer.step(
+            self.optimizing,
+            self.actor_lr_scale * rate,
+            weights.actor,
+            learner.actor_optimizer,
+            mean(weights.actor.like(gradient)),
+        )
+        weights = weights._replace(actor=params, actor_statistics=statistics)
+        return learner._replace(online=weights, actor_optimizer=moments), loss
+
+    def update_critics(
+        self, rate: jax.Array, clock: Clock, learner: Learner, drawn: tuple[Sample, jax.Array]
+    ) -> tuple[Learner, Metrics]:
+        weights, mean, batch = learner.online, clock.mean, drawn[0]
+        targets = self.targets(clock, (learner.target or weights).unpack(), *drawn)
+
+        def td_loss(params: Any) -> tuple[jax.Array, Any]:
+            features = self.extractor.apply(params[0], batch.observation)
+            critics = tuple(map(Head, params[1], weights.critic_statistics))
+            actions = self.heads.to_unit(batch.action)
+            values, statistics = self.heads.critics(critics, features, actions, mean)
+            loss = losses.batch_mean(losses.critics_loss(values, targets), batch.has_target)
+            return loss, (statistics, {"loss": loss, "q_mean": values[0].mean()})
+
+        params = weights.critics.unpack()
+        gradient, (statistics, metrics) = jax.grad(td_loss, has_aux=True)(params)
+        gradient = jax.tree.map(
+            lambda g, w: g + self.critic_l2 * w if w.ndim > 1 else g, gradient, params
+        )
+        params, moments, norm = optimizer.step(
+            self.optimizing,
+            rate,
+            weights.critics,
+            learner.critic_optimizer,
+            mean(weights.critics.like(gradient)),
+        )
+        weights = weights._replace(critics=params, critic_statistics=statistics)
+        learner = learner._replace(online=weights, critic_optimizer=moments)
+        return learner, metrics | {"grad_norm": norm}
+
+    def targets(self, clock: Clock, target: Networks, batch: Sample, noise: jax.Array) -> jax.Array:
+        """Batch normalisation uses the batch's statistics, as in the values that are trained.
+
+        Running ones lag, and bootstrapping multiplies the mismatch by 1 / (1 − γ).
+        """
+        features = self.extractor.apply(target.torso, batch.next_observation)
+        outputs, _ = self.heads.actor(target.actor, features, clock.mean)
+        actions = returns.smoothed(jnp.tanh(outputs), noise, self.target_noise_clip)
+        values, _ = self.heads.critics(target.critics, features, actions, clock.mean)
+        return returns.td_target(batch.reward, batch.discount, values.min(axis=0))
+
+    # The policy
+
+    def unit_actions(self, policy: ActorCritic, observations: jax.Array) -> jax.Array:
+        def forward(normalised: jax.Array) -> jax.Array:
+            features = self.extractor.apply(policy.networks.torso, normalised)
+            return jnp.tanh(self.heads.actor(policy.networks.actor, features)[0])
+
+        return tiles.each(forward, self.extractor.normalise(policy.normaliser, observations))
+
+    def act(self, policy: ActorCritic, observations: jax.Array) -> jax.Array:
+        return self.heads.to_bounds(self.unit_actions(policy, observations))
+
+    def policy(self, state: State) -> ActorCritic:
+        return ActorCritic(state.learner.online.unpack(), state.normaliser)
+
+    def with_policy(self, state: State, policy: ActorCritic) -> State:
+        learner = self.learner_of(policy.networks)
+        return state._replace(learner=learner, normaliser=policy.normaliser)
+
+    def learner_of(self, networks: Networks) -> Learner:
+        torso, actor, critics = networks
+        params, statistics = zip(*critics, strict=True)
+        packed = [optimizer.pack(self.optimizing, x) for x in (actor.params, (torso, params))]
+        online = Weights(packed[0], packed[1], actor.statistics, statistics)
+        moments = (optimizer.init(self.optimizing, x) for x in packed)
+        return Learner(online, online if self.target_network else None, *moments)
+
+    # Its parts and sizes
+
+    @property
+    def extractor(self) -> FeatureExtractor:
+        return FeatureExtractor(self.architecture, self.observation_space)
+
+    @property
+    def heads(self) -> Heads:
+        assert isinstance(self.action_space, Box)
+        return Heads(self.architecture, self.action_space)
+
+    @property
+    def buffer(self) -> ReplayBuffer:
+        spaces = self.observation_space, self.action_space
+        return ReplayBuffer(self.sampling, *spaces, self.rollout_steps, self.num_envs, self.history)
+
+    @property
+    def version(self) -> int:
+        """Version 1 of batch normalisation aimed with running statistics."""
+        return 2 if self.architecture.batch_norm else 1
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return self.sampling.updates
+
+    @property
+    def warmup_iterations(self) -> int:
+        return -(-self.sampling.warmup_steps // self.steps_per_iteration)
+
+    def for_env(self, env: Env) -> Self:
+        return super().for_env(env).replace(history=history(env))
 
     def check(self, env: Env) -> None:
         space, name = env.action_space, type(env.unwrapped).__name__
@@ -92,227 +294,12 @@ class DDPG(OffPolicyAgent):
         if not np.isfinite(space.bounds()).all():
             raise UsageError(f"ddpg needs bounds on the actions, but {name} has {space}.")
         super().check(env)
+        self.extractor.check(self.history)
 
-    # Networks
-
-    @property
-    def action_size(self) -> int:
-        return math.prod(self.action_space.shape)
-
-    def init_learner(self, key: jax.Array) -> Learner:
-        torso_key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
-        inputs, torso = self.init_torso(torso_key)
-        actions = jnp.zeros((1, self.action_size), jnp.float32)
-        critics = tuple(self._init_head(key, inputs, actions) for key in critic_keys)
-        return self._learner(Networks(torso, self._init_head(actor_key, inputs, None), critics))
-
-    def _learner(self, online: Networks) -> Learner:
-        optimizers = map(self.init_optimizer, (online.actor.params, _critic_params(online)))
-        return Learner(online, online if self.target_network else None, *optimizers)
-
-    def _mlp(self, outputs: int) -> MLP:
-        return MLP(
-            self.hidden,
-            outputs,
-            self.layer_norm,
-            self.batch_norm,
-            self.action_layer,
-            self.output_init,
-            self.product_type,
-        )
-
-    def _init_head(self, key: jax.Array, inputs: jax.Array, actions: jax.Array | None) -> Head:
-        outputs = self.action_size if actions is None else 1
-        if callable(self.network):
-            return Head(self.users_network(outputs, key, _joined(inputs, actions)), {})
-        variables = self._mlp(outputs).init(key, inputs, actions)
-        return Head(variables["params"], variables.get("statistics", {}))
-
-    def _apply(
-        self, head: Head, inputs: jax.Array, actions: jax.Array | None, training: Mean | None = None
-    ) -> tuple[jax.Array, Any]:
-        """A critic if given actions, or else the actor before its tanh; and its statistics."""
-        outputs = self.action_size if actions is None else 1
-        if callable(self.network):
-            return jnp.asarray(
-                self.network(outputs).apply({"params": head.params}, _joined(inputs, actions))
-            ), {}
-        result, changed = self._mlp(outputs).apply(
-            head._asdict(), inputs, actions, training, mutable="statistics"
-        )
-        return result, changed.get("statistics", {})
-
-    # Acting
-
-    def policy(self, state: OffPolicyState) -> ActorCritic:
-        return ActorCritic(state.learner.online, state.normaliser)
-
-    def with_policy(self, state: OffPolicyState, policy: ActorCritic) -> OffPolicyState:
-        return state._replace(learner=self._learner(policy.networks), normaliser=policy.normaliser)
-
-    def act(self, policy: ActorCritic, observations: jax.Array) -> jax.Array:
-        return self._to_bounds(self._unit_action(policy, observations))
-
-    def _unit_action(self, policy: ActorCritic, observations: jax.Array) -> jax.Array:
-        inputs = self.encode(policy.networks.torso, policy.normaliser, observations)
-        return jnp.tanh(self._apply(policy.networks.actor, inputs, None)[0])
-
-    def _to_bounds(self, unit: jax.Array) -> jax.Array:
-        assert isinstance(self.action_space, Box)
-        low, high = self.action_space.bounds()
-        stretched = (low + high) / 2 + (high - low) / 2 * unit.reshape(unit.shape[0], *low.shape)
-        return jnp.clip(stretched, low, high)
-
-    def _to_unit(self, actions: jax.Array) -> jax.Array:
-        assert isinstance(self.action_space, Box)
-        low, high = self.action_space.bounds()
-        unit = (2 * actions - low - high) / np.where(high > low, high - low, 1)
-        return unit.reshape(len(actions), -1)
-
-    def init_explorer(self) -> jax.Array:
-        """Each environment's noise."""
-        return jnp.zeros((self.num_envs, self.action_size), jnp.float32)
-
-    def gather(
-        self, key: jax.Array, state: OffPolicyState, envs: Batch, clock: Clock
-    ) -> tuple[Batch, Transition, jax.Array]:
-        """During warm-up, actions are uniformly random."""
-        scale = self.noise_scale * (1 + (self.noise_end_fraction - 1) * clock.progress)
-        memory = 1 - self.ou_theta if self.noise == "ou" else 0
-        Carry = tuple[Batch, jax.Array]
-
-        def vector_step(carry: Carry, keys: jax.Array) -> tuple[Carry, Transition]:
-            envs, noise = carry
-            if clock.warming_up:
-                action = self.action_space.sample(keys[0], (self.num_envs,))
-            else:
-                noise = memory * noise + scale * jax.random.normal(
-                    keys[0], noise.shape, noise.dtype
-                )
-                action = self._to_bounds(
-                    self._unit_action(self.policy(state), envs.observation) + noise
-                )
-            envs, step = envs.step(keys[1], action)
-            return (envs, jnp.where((step.terminated | step.truncated)[:, None], 0, noise)), step
-
-        keys = jax.random.split(key, (self.rollout_steps, 2))
-        (envs, noise), rollout = jax.lax.scan(vector_step, (envs, state.explorer), keys)
-        return envs, rollout, noise
-
-    # Learning
-
-    def learn(
-        self,
-        key: jax.Array,
-        learner: Learner,
-        normaliser: Normaliser | None,
-        batches: Sample,
-        clock: Clock,
-    ) -> tuple[Learner, Metrics]:
-        def critic_step(learner: Learner, drawn: tuple[jax.Array, Sample]) -> tuple[Learner, Any]:
-            return self.update_critics(drawn[0], learner, normaliser, drawn[1], clock)
-
-        def cycle(learner: Learner, drawn: tuple[jax.Array, Sample]) -> tuple[Learner, Metrics]:
-            learner, (inputs, metrics) = jax.lax.scan(critic_step, learner, drawn)
-            learner, actor_metrics = self.update_actor(learner, inputs[-1], clock)
-            if self.target_network:
-                target = optax.incremental_update(learner.online, learner.target, self.tau)
-                learner = learner._replace(target=target)
-            return learner, metrics | actor_metrics
-
-        drawn = (jax.random.split(key, self.updates), batches)
-        cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), drawn)
-        return jax.lax.scan(cycle, learner, cycles)
-
-    def targets(
-        self,
-        key: jax.Array,
-        learner: Learner,
-        normaliser: Normaliser | None,
-        batch: Sample,
-        clock: Clock,
-    ) -> jax.Array:
-        """Batch normalisation uses the batch's statistics, as in the values that are trained.
-
-        Running ones lag, and bootstrapping multiplies the mismatch by 1 / (1 − γ).
-        """
-        target: Networks = learner.target if self.target_network else learner.online
-        inputs = self.encode(target.torso, normaliser, batch.next_observation)
-        actions = jnp.tanh(self._apply(target.actor, inputs, None, clock.mean)[0])
-        noise = self.target_noise * jax.random.normal(key, actions.shape, actions.dtype)
-        actions = jnp.clip(
-            actions + jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip), -1, 1
-        )
-        values = jnp.stack(
-            [self._apply(critic, inputs, actions, clock.mean)[0][:, 0] for critic in target.critics]
-        )
-        return batch.reward + batch.discount * values.min(axis=0)
-
-    def update_critics(
-        self,
-        key: jax.Array,
-        learner: Learner,
-        normaliser: Normaliser | None,
-        batch: Sample,
-        clock: Clock,
-    ) -> tuple[Learner, tuple[jax.Array, Metrics]]:
-        """It also gives the encoded observations, which the actor's step reuses."""
-        targets = self.targets(key, learner, normaliser, batch, clock)
-        online, actions = learner.online, self._to_unit(batch.action)
-
-        def td_loss(params: Any) -> tuple[jax.Array, Any]:
-            inputs = self.encode(params[0], normaliser, batch.observation)
-            heads = (
-                critic._replace(params=each)
-                for critic, each in zip(online.critics, params[1], strict=True)
+    @pydantic.model_validator(mode="after")
+    def _has_whole_cycles(self) -> Self:
+        if (updates := self.sampling.updates) % self.policy_delay:
+            raise ValueError(
+                f"updates = {updates} is no multiple of policy_delay = {self.policy_delay}."
             )
-            values, statistics = zip(
-                *(self._apply(head, inputs, actions, clock.mean) for head in heads), strict=True
-            )
-            loss = jnp.square(jnp.stack(values)[..., 0] - targets).mean(axis=1).sum()
-            return loss, (inputs, statistics, values[0].mean())
-
-        params = _critic_params(online)
-        (loss, (inputs, statistics, q_mean)), gradients = jax.value_and_grad(td_loss, has_aux=True)(
-            params
-        )
-        gradients = jax.tree.map(
-            lambda g, w: g + self.critic_l2 * w if w.ndim > 1 else g, gradients, params
-        )
-        (torso, params), optimizer, grad_norm = self.descend(
-            params, learner.critic_optimizer, gradients, clock
-        )
-        online = Networks(torso, online.actor, tuple(map(Head, params, statistics)))
-        metrics = {"loss": loss, "q_mean": q_mean, "grad_norm": grad_norm}
-        return learner._replace(online=online, critic_optimizer=optimizer), (inputs, metrics)
-
-    def update_actor(
-        self, learner: Learner, inputs: jax.Array, clock: Clock
-    ) -> tuple[Learner, Metrics]:
-        online = learner.online
-
-        def actor_loss(params: Any) -> tuple[jax.Array, Any]:
-            raw, statistics = self._apply(
-                online.actor._replace(params=params), inputs, None, clock.mean
-            )
-            value = self._apply(online.critics[0], inputs, jnp.tanh(raw), clock.mean)[0].mean()
-            # Not in the paper: without it, tanh can saturate and leave the actor no gradient.
-            return self.saturation_penalty * jnp.square(raw).mean() - value, statistics
-
-        (loss, statistics), gradients = jax.value_and_grad(actor_loss, has_aux=True)(
-            online.actor.params
-        )
-        params, optimizer, _ = self.descend(
-            online.actor.params, learner.actor_optimizer, gradients, clock, self.actor_lr_scale
-        )
-        online = online._replace(actor=Head(params, statistics))
-        return learner._replace(online=online, actor_optimizer=optimizer), {"actor_loss": loss}
-
-
-def _critic_params(networks: Networks) -> Any:
-    return networks.torso, tuple(critic.params for critic in networks.critics)
-
-
-def _joined(inputs: jax.Array, actions: jax.Array | None) -> jax.Array:
-    """What a user's own network reads."""
-    return inputs if actions is None else jnp.hstack([inputs.reshape(len(inputs), -1), actions])
+        return self

@@ -1,19 +1,26 @@
 """Deep Q-learning (Mnih et al. 2015), with its usual extensions as settings."""
 
-from typing import Any, Literal, NamedTuple
+import functools
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
+import pydantic
 
-from jaxrl.agents.agent import Clock, Metrics
-from jaxrl.agents.exploration import ValueAgent
-from jaxrl.agents.off_policy import OffPolicyAgent, OffPolicyState
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl.learning import exploration, loops, losses, optimizer, returns, schedules, tiles
+from jaxrl.learning.loops import Metrics
+from jaxrl.learning.packing import Packed
+from jaxrl.networks.custom import checked_parameters
+from jaxrl.networks.extractor import FeatureExtractor, NetworkSettings, product_type
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.networks.mlp import MLP
-from jaxrl.replay import Sample
-from jaxrl_envs import Batch, Transition, fixed, number
+from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
+from jaxrl.replay.table import Columns
+from jaxrl_envs import Batch, Env, fixed, group, number
+from jaxrl_envs.history import History, history
 
 
 class QNetwork(NamedTuple):
@@ -27,14 +34,25 @@ class QPolicy(NamedTuple):
 
 
 class Learner(NamedTuple):
-    params: QNetwork
-    target_params: Any  # None without a target network
+    params: Packed
+    target_params: Packed | None
     optimizer_state: Any
     target_age: jax.Array  # [] updates since the target network last moved
 
 
-class DQN(OffPolicyAgent, ValueAgent):
+class State(NamedTuple):
+    learner: Learner
+    normaliser: Normaliser | None
+    replay: Columns
+
+
+class DQN(Agent):
     """Deep Q-learning, for discrete actions."""
+
+    exploring: exploration.EpsilonSettings = group()
+    optimizing: optimizer.OptimizerSettings = group()
+    sampling: ReplaySettings = group()
+    architecture: NetworkSettings = group()
 
     double: bool = fixed(True, "The online network picks the next action (van Hasselt 2016).")
     dueling: bool = fixed(False, "Outputs are a value and advantages (Wang 2016).")
@@ -42,97 +60,136 @@ class DQN(OffPolicyAgent, ValueAgent):
         "squared", "The loss on the TD error. Huber's discounts rare outcomes."
     )
     huber_delta: float = number(1.0, "The error beyond which the Huber loss is linear.", gt=0)
+    target_network: bool = fixed(True, "Without it, the online network gives the targets.")
     target_period: int = number(1, "Gradient steps between moves of the target network.", ge=1)
     tau: float = number(0.1, "How far it moves toward the online one; 1 copies.", gt=0, le=1)
 
-    @property
-    def head(self) -> nn.Module:
-        outputs = self.num_actions + self.dueling
-        if callable(self.network):
-            return self.network(outputs)
-        return MLP(self.hidden, outputs, self.layer_norm, products=self.product_type)
+    history: History = pydantic.Field(default=History(), exclude=True)
 
-    def init_learner(self, key: jax.Array) -> Learner:
+    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
+    sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
+
+    def init(self, key: jax.Array) -> State:
         torso_key, head_key = jax.random.split(key)
-        example, torso = self.init_torso(torso_key)
-        if callable(self.network):
-            head = self.users_network(self.num_actions + self.dueling, head_key, example)
-        else:
-            head = self.head.init(head_key, example)["params"]
-        return self._learner(QNetwork(torso, head))
+        torso, example = self.extractor.init(torso_key)
+        head = checked_parameters(self.head, self.num_actions + self.dueling, head_key, example)
+        learner = self.learner_of(QNetwork(torso, head))
+        return State(learner, self.extractor.init_normaliser(), self.buffer.ring.empty())
 
-    def _learner(self, params: QNetwork) -> Learner:
-        target_params = params if self.target_network else None
-        return Learner(params, target_params, self.init_optimizer(params), jnp.int32(0))
+    def step(
+        self, key: jax.Array, state: State, envs: Batch, clock: Clock
+    ) -> tuple[State, Batch, Metrics]:
+        act_key, sample_key = jax.random.split(key)
+        epsilon = exploration.epsilon(self.exploring, clock.progress)
 
-    def policy(self, state: OffPolicyState) -> QPolicy:
-        return QPolicy(state.learner.params, state.normaliser)
+        def behave(key: jax.Array, observations: jax.Array) -> jax.Array:
+            values = self.action_values(self.policy(state), observations)
+            return exploration.epsilon_greedy(key, values, epsilon)
 
-    def with_policy(self, state: OffPolicyState, policy: QPolicy) -> OffPolicyState:
-        return state._replace(learner=self._learner(policy.params), normaliser=policy.normaliser)
+        envs, rollout = self.collect(act_key, envs, behave)
+        replay, batches = self.buffer.add_and_sample(
+            sample_key, state.replay, rollout, clock.iteration, self.gamma
+        )
+        normaliser = self.extractor.track(state.normaliser, rollout.observation, clock.mean)
+        if clock.warming_up:
+            return state._replace(normaliser=normaliser, replay=replay), envs, {}
 
-    def action_values(self, policy: QPolicy, observations: jax.Array) -> jax.Array:
-        inputs = self.encode(policy.params.torso, policy.normaliser, observations)
-        outputs = jnp.asarray(self.head.apply({"params": policy.params.head}, inputs))
+        batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
+        rate = schedules.learning_rate(self.optimizing, clock.progress)
+        update = functools.partial(self.update, rate, clock)
+        learner, metrics = loops.repeat(update, state.learner, batches)
+        metrics |= {"epsilon": epsilon, "learning_rate": rate}
+        return State(learner, normaliser, replay), envs, metrics
+
+    def update(
+        self, rate: jax.Array, clock: Clock, learner: Learner, batch: Sample
+    ) -> tuple[Learner, Metrics]:
+        """One gradient step, and the target network's move if it is due."""
+
+        def td_loss(params: QNetwork, batch: Sample) -> tuple[jax.Array, Metrics]:
+            values = self.q_values(params, batch.observation)
+            taken = returns.of_actions(values, batch.action)
+            delta = self.huber_delta if self.loss == "huber" else None
+            errors = losses.td_loss(taken, self.targets(learner, batch), delta)
+            loss = losses.batch_mean(errors, batch.has_target)
+            return loss, {"loss": loss, "q_mean": taken.mean()}
+
+        gradient_on = functools.partial(jax.grad(td_loss, has_aux=True), learner.params.unpack())
+        gradient, metrics = tiles.mean(gradient_on, batch)
+        gradient = clock.mean(learner.params.like(gradient))
+        params, moments, norm = optimizer.step(
+            self.optimizing, rate, learner.params, learner.optimizer_state, gradient
+        )
+        age, target = (learner.target_age + 1) % self.target_period, learner.target_params
+        target = target and optax.incremental_update(params, target, (age == 0) * self.tau)
+        return Learner(params, target, moments, age), metrics | {"grad_norm": norm}
+
+    def targets(self, learner: Learner, batch: Sample) -> jax.Array:
+        def next_values(params: Packed) -> jax.Array:
+            return self.q_values(params.unpack(), batch.next_observation)
+
+        chooser = next_values(learner.params) if self.double and self.target_network else None
+        future = returns.next_value(next_values(learner.target_params or learner.params), chooser)
+        return returns.td_target(batch.reward, batch.discount, future)
+
+    def q_values(self, params: QNetwork, normalised: jax.Array) -> jax.Array:
+        features = self.extractor.apply(params.torso, normalised)
+        outputs = jnp.asarray(self.head.apply({"params": params.head}, features))
         if not self.dueling:
             return outputs
         value, advantages = outputs[:, :1], outputs[:, 1:]
         return value + advantages - advantages.mean(axis=-1, keepdims=True)
 
-    def gather(
-        self, key: jax.Array, state: OffPolicyState, envs: Batch, clock: Clock
-    ) -> tuple[Batch, Transition, None]:
-        return *self.explore(key, self.policy(state), envs, clock), None
+    # The policy
 
-    def learn(
-        self,
-        key: jax.Array,
-        learner: Learner,
-        normaliser: Normaliser | None,
-        batches: Sample,
-        clock: Clock,
-    ) -> tuple[Learner, Metrics]:
-        learner, metrics = jax.lax.scan(
-            lambda learner, batch: self.update(learner, normaliser, batch, clock), learner, batches
-        )
-        return learner, metrics | {"epsilon": self.epsilon(clock)}
+    def action_values(self, policy: QPolicy, observations: jax.Array) -> jax.Array:
+        normalised = self.extractor.normalise(policy.normaliser, observations)
+        return tiles.each(functools.partial(self.q_values, policy.params), normalised)
 
-    def update(
-        self, learner: Learner, normaliser: Normaliser | None, batch: Sample, clock: Clock
-    ) -> tuple[Learner, Metrics]:
-        """One gradient step, and the target network's move if it is due."""
-        targets = self.targets(learner, normaliser, batch)
+    def act(self, policy: QPolicy, observations: jax.Array) -> jax.Array:
+        return exploration.greedy(self.action_values(policy, observations))
 
-        def td_loss(params: QNetwork) -> tuple[jax.Array, jax.Array]:
-            values = self.action_values(QPolicy(params, normaliser), batch.observation)
-            taken = _pick(values, batch.action)
-            if self.loss == "huber":
-                return optax.huber_loss(taken, targets, delta=self.huber_delta).mean(), taken.mean()
-            return optax.l2_loss(taken, targets).mean(), taken.mean()
+    def policy(self, state: State) -> QPolicy:
+        return QPolicy(state.learner.params.unpack(), state.normaliser)
 
-        (loss, q_mean), gradients = jax.value_and_grad(td_loss, has_aux=True)(learner.params)
-        params, optimizer_state, grad_norm = self.descend(
-            learner.params, learner.optimizer_state, gradients, clock
-        )
-        due = learner.target_age + 1 >= self.target_period
-        target_params = learner.target_params
-        if self.target_network:
-            target_params = optax.incremental_update(params, target_params, due * self.tau)
-        target_age = jnp.where(due, 0, learner.target_age + 1)
-        metrics = {"loss": loss, "q_mean": q_mean, "grad_norm": grad_norm}
-        return Learner(params, target_params, optimizer_state, target_age), metrics
+    def with_policy(self, state: State, policy: QPolicy) -> State:
+        return state._replace(learner=self.learner_of(policy.params), normaliser=policy.normaliser)
 
-    def targets(self, learner: Learner, normaliser: Normaliser | None, batch: Sample) -> jax.Array:
-        online = QPolicy(learner.params, normaliser)
-        target = QPolicy(learner.target_params, normaliser) if self.target_network else online
-        values = self.action_values(target, batch.next_observation)
-        if self.double and self.target_network:
-            future = _pick(values, self.act(online, batch.next_observation))
-        else:
-            future = values.max(axis=-1)
-        return batch.reward + batch.discount * future
+    def learner_of(self, network: QNetwork) -> Learner:
+        params = optimizer.pack(self.optimizing, network)
+        target = params if self.target_network else None
+        return Learner(params, target, optimizer.init(self.optimizing, params), jnp.int32(0))
 
+    # Its parts and sizes
 
-def _pick(values: jax.Array, actions: jax.Array) -> jax.Array:
-    """Each row's value of its action. Unlike indexing, this leaves no scatter in the gradient."""
-    return jnp.sum(values * jax.nn.one_hot(actions, values.shape[-1], dtype=values.dtype), axis=-1)
+    @property
+    def extractor(self) -> FeatureExtractor:
+        return FeatureExtractor(self.architecture, self.observation_space)
+
+    @property
+    def head(self) -> nn.Module:
+        shape, outputs = self.architecture, self.num_actions + self.dueling
+        if callable(shape.network):
+            return shape.network(outputs)
+        return MLP(shape.hidden, outputs, shape.layer_norm, products=product_type(shape.bfloat16))
+
+    @property
+    def buffer(self) -> ReplayBuffer:
+        spaces = self.observation_space, self.action_space
+        return ReplayBuffer(self.sampling, *spaces, self.rollout_steps, self.num_envs, self.history)
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return self.sampling.updates
+
+    @property
+    def warmup_iterations(self) -> int:
+        return -(-self.sampling.warmup_steps // self.steps_per_iteration)
+
+    def for_env(self, env: Env) -> Self:
+        return super().for_env(env).replace(history=history(env))
+
+    def check(self, env: Env) -> None:
+        self.require_discrete_actions(env)
+        super().check(env)
+        self.extractor.check(self.history)

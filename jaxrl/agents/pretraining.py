@@ -9,13 +9,16 @@ import numpy as np
 import pydantic
 
 import jaxrl_envs
-from jaxrl.agents.agent import Clock, Metrics
+from jaxrl.agents.agent import Agent, Clock
 from jaxrl.agents.episodes import Episodes
-from jaxrl.agents.schedules import GradientAgent
+from jaxrl.learning import loops, optimizer, schedules
+from jaxrl.learning.loops import Metrics
+from jaxrl.learning.packing import Packed
 from jaxrl.networks.encoder import Encoder, FrozenEncoder
+from jaxrl.networks.extractor import BFLOAT16, product_type
 from jaxrl.networks.inputs import blank
 from jaxrl.networks.mlp import Size, Widths
-from jaxrl_envs import Batch, Env, TimeLimit, UsageError, count, fixed, number
+from jaxrl_envs import Batch, Env, TimeLimit, UsageError, count, fixed, group, number
 from jaxrl_envs.lane.env import Drive, Lane
 
 _EVALUATED_AT_ONCE = 256
@@ -27,7 +30,7 @@ class Learner(NamedTuple):
     dataset: jax.Array  # [] the seed from which every frame of the training set follows
 
 
-class Pretraining(GradientAgent):
+class Pretraining(Agent):
     """A step is a frame learned from. Each is drawn from its number when needed, and not stored."""
 
     num_envs: int = pydantic.Field(default=1, exclude=True)
@@ -45,6 +48,8 @@ class Pretraining(GradientAgent):
         ((16, 4, 4), (32, 3, 2)), "[filters, kernel, stride] of each of the encoder's layers."
     )
     hidden: Widths = fixed((128, 64), "Widths of the encoder's dense layers.")
+    bfloat16: bool = BFLOAT16
+    optimizing: optimizer.OptimizerSettings = group()
 
     sharded_settings: ClassVar[tuple[str, ...]] = ("batch_size",)
 
@@ -61,37 +66,43 @@ class Pretraining(GradientAgent):
     def errors(self, key: jax.Array, params: dict[str, Any], lane: Lane, scenes: Drive) -> Metrics:
         """[batch] of `loss`, and of whatever else is worth logging."""
 
+    @property
+    def product_type(self) -> str:
+        return product_type(self.bfloat16)
+
     def init_params(self, key: jax.Array) -> dict[str, Any]:
         return {"encoder": self.encoder.init(key, blank(self.observation_space))["params"]}
 
     def init(self, key: jax.Array) -> Learner:
         params_key, dataset_key = jax.random.split(key)
         params = self.init_params(params_key)
-        return Learner(
-            params, self.init_optimizer(params), jax.random.bits(dataset_key, dtype=jnp.uint32)
-        )
+        moments = optimizer.init(self.optimizing, optimizer.pack(self.optimizing, params))
+        return Learner(params, moments, jax.random.bits(dataset_key, dtype=jnp.uint32))
 
     def step(
         self, key: jax.Array, state: Learner, envs: Batch, clock: Clock
     ) -> tuple[Learner, Batch, Metrics]:
         lane, dataset = _lane(envs.env), jaxrl_envs.key(state.dataset)
+        rate = schedules.learning_rate(self.optimizing, clock.progress)
 
         def loss(params: Any, key: jax.Array, scenes: Drive) -> tuple[jax.Array, Metrics]:
             means = jax.tree.map(jnp.mean, self.errors(key, params, lane, scenes))
             return means["loss"], means
 
-        def update(state: Learner, keys: jax.Array) -> tuple[Learner, Metrics]:
+        def update(learner: tuple[Packed, Any], keys: jax.Array) -> tuple[Any, Metrics]:
+            params, moments = learner
             numbers = jax.random.randint(keys[0], (self.batch_size,), 0, self.frames, jnp.int32)
             scenes = self.scenes(jax.vmap(jax.random.fold_in, (None, 0))(dataset, numbers), lane)
-            gradients, metrics = jax.grad(loss, has_aux=True)(state.params, keys[1], scenes)
-            params, optimizer_state, norm = self.descend(
-                state.params, state.optimizer_state, gradients, clock
-            )
-            return Learner(params, optimizer_state, state.dataset), metrics | {"grad_norm": norm}
+            gradient, metrics = jax.grad(loss, has_aux=True)(params.unpack(), keys[1], scenes)
+            gradient = clock.mean(params.like(gradient))
+            params, moments, norm = optimizer.step(self.optimizing, rate, params, moments, gradient)
+            return (params, moments), metrics | {"grad_norm": norm}
 
-        state, metrics = jax.lax.scan(update, state, jax.random.split(key, (self.updates, 2)))
-        rate = {"learning_rate": self.current_learning_rate(clock)}
-        return state, envs, jax.tree.map(jnp.mean, metrics) | rate
+        start = optimizer.pack(self.optimizing, state.params), state.optimizer_state
+        keys = jax.random.split(key, (self.updates, 2))
+        (params, moments), metrics = loops.repeat(update, start, keys)
+        state = Learner(params.unpack(), moments, state.dataset)
+        return state, envs, metrics | {"learning_rate": rate}
 
     def scenes(self, keys: jax.Array, lane: Lane) -> Drive:
         def scene(key: jax.Array) -> Drive:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxrl.agents.agent import Metrics
 from jaxrl.agents.pretraining import Pretraining
+from jaxrl.learning.loops import Metrics
 from jaxrl.networks.encoder import Encoder
 from jaxrl_envs.lane.env import Drive, Lane
 

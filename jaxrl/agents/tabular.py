@@ -3,20 +3,25 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.agent import Clock, Metrics
-from jaxrl.agents.exploration import ValueAgent
-from jaxrl.agents.schedules import ScheduledAgent
-from jaxrl_envs import Batch, Discrete, Env, Transition, UsageError, count, number
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl.learning import exploration, returns, schedules
+from jaxrl.learning.loops import Metrics
+from jaxrl_envs import Batch, Discrete, Env, Transition, UsageError, count, group, number
 
 
-class QLearning(ScheduledAgent, ValueAgent):
+class StepSizeSettings(schedules.ScheduleSettings):
+    learning_rate: float = number(0.1, "The step size of one visit, at the start.", ge=0, le=1)
+
+
+class QLearning(Agent):
     """Tabular Q-learning, for discrete observations and actions.
 
     The state, which is also the policy, is the table: [observations, actions].
     """
 
     rollout_steps: int = count(1, "Vector steps between updates of the table.")
-    learning_rate: float = number(0.1, "The step size of one visit, at the start.", ge=0, le=1)
+    exploring: exploration.EpsilonSettings = group()
+    schedule: StepSizeSettings = group()
     initial_value: float = number(0.0, "Fills the table; a high one makes the agent explore.")
 
     def check(self, env: Env) -> None:
@@ -25,6 +30,7 @@ class QLearning(ScheduledAgent, ValueAgent):
                 f"q_learning needs discrete observations, but {type(env.unwrapped).__name__} gives "
                 f"arrays of shape {env.observation_space.shape}. Try dqn."
             )
+        self.require_discrete_actions(env)
         super().check(env)
 
     def init(self, key: jax.Array) -> jax.Array:
@@ -35,12 +41,20 @@ class QLearning(ScheduledAgent, ValueAgent):
     def action_values(self, policy: jax.Array, observations: jax.Array) -> jax.Array:
         return policy[observations]
 
+    def act(self, policy: jax.Array, observations: jax.Array) -> jax.Array:
+        return exploration.greedy(policy[observations])
+
     def step(
         self, key: jax.Array, state: jax.Array, envs: Batch, clock: Clock
     ) -> tuple[jax.Array, Batch, Metrics]:
-        envs, rollout = self.explore(key, state, envs, clock)
+        epsilon = exploration.epsilon(self.exploring, clock.progress)
+
+        def behave(key: jax.Array, observations: jax.Array) -> jax.Array:
+            return exploration.epsilon_greedy(key, state[observations], epsilon)
+
+        envs, rollout = self.collect(key, envs, behave)
         table, metrics = self.update(state, rollout, clock)
-        return table, envs, metrics | {"epsilon": self.epsilon(clock)}
+        return table, envs, metrics | {"epsilon": epsilon}
 
     def update(
         self, table: jax.Array, steps: Transition, clock: Clock
@@ -51,13 +65,14 @@ class QLearning(ScheduledAgent, ValueAgent):
         Adding up their steps would overshoot, and keeping the last would waste the rest.
         """
         cells = (steps.observation, steps.action)
-        future = jnp.where(steps.terminated, 0, table[steps.next_observation].max(axis=-1))
-        error = steps.reward + self.gamma * future - table[cells]
+        discount = jnp.where(steps.terminated, 0, self.gamma)
+        future = table[steps.next_observation].max(axis=-1)
+        error = returns.td_target(steps.reward, discount, future) - table[cells]
         tally = jnp.zeros((*table.shape, 2), table.dtype)
         tally = clock.sum(tally.at[cells].add(jnp.stack([error, jnp.ones_like(error)], axis=-1)))
         errors, visits = tally[..., 0], tally[..., 1]
-        rate = self.current_learning_rate(clock)
+        rate = schedules.learning_rate(self.schedule, clock.progress)
         share = -jnp.expm1(visits * jnp.log1p(-rate))
-        change = jnp.where(visits > 0, share * errors / visits, 0)
+        change = jnp.where(visits > 0, share * errors / jnp.maximum(visits, 1), 0)
         metrics = {"loss": jnp.mean(error**2) / 2, "q_mean": table[cells].mean()}
         return table + change, metrics | {"learning_rate": rate}

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxrl_envs
-from jaxrl.agents.agent import Metrics
 from jaxrl.agents.pretraining import Pretraining
+from jaxrl.learning.loops import Metrics
 from jaxrl.networks.encoder import Encoder, below_horizon
 from jaxrl.networks.mlp import MLP, Widths
 from jaxrl_envs import count, fixed, number

@@ -1,10 +1,9 @@
 """From what a caller gives to a `Config`: a preset, under a file, under the given settings."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
-
-import jax
 
 from jaxrl import presets
 from jaxrl.agents.agent import Agent
@@ -42,8 +41,7 @@ def configure(
 ) -> Config:
     code, given = code or Code(), toml.nested(settings)
     if isinstance(algorithm, Agent):
-        own = {k: v for k, v in algorithm.values().items() if k in algorithm.model_fields_set}
-        algorithm, given = type(algorithm), own | given
+        algorithm, given = type(algorithm), algorithm.given_values() | given
     if isinstance(environment, TimeLimit) and not isinstance(environment.env, Wrapper):
         environment = environment.env.replace(max_steps=environment.max_steps)
     if isinstance(environment, Env) and not isinstance(environment, Wrapper):
@@ -67,12 +65,30 @@ def configure(
     most = tuned.pop("accelerator_scale", 1)
     scale = Scaling(preset_scale=chosen.pop("preset_scale", 0)).preset_scale
     config = Config(toml.merged(tuned, chosen, names), code)
-    if not scale and most > 1 and not chosen.keys() & _SIZES and not devices.on_cpu():
-        run, available = config.run, jax.device_count()
-        scale = most * min(run.seeds * (run.shards or available), available) // run.seeds
-    if scale <= 1:
+    if scale > 1:
+        _values(config)  # so that a mistake in any other setting is reported as itself
+        try:
+            return _scaled(config, scale, kept=chosen.keys())
+        except UsageError as error:
+            raise UsageError(f"preset_scale = {scale} is too large. It makes {error}") from None
+    if scale or most == 1 or chosen.keys() & _SIZES or devices.on_cpu():
         return config
-    values = config.run.values() | config.unbound_agent.values()
-    return config.changed(
-        {name: scale * values[name] for name in _SIZES & values.keys() - chosen.keys()}
-    )
+    run, available = config.run, devices.count()
+    scale = most * min(run.seeds * (run.shards or available), available) // run.seeds
+    while scale > 1:  # halved until every size is within its limits
+        with contextlib.suppress(UsageError):
+            return _scaled(config, scale)
+        scale //= 2
+    return config
+
+
+def _scaled(config: Config, scale: int, kept: Collection[str] = ()) -> Config:
+    values = _values(config)
+    scaled = config.changed({k: scale * values[k] for k in _SIZES & values.keys() - set(kept)})
+    _values(scaled)
+    return scaled
+
+
+def _values(config: Config) -> dict[str, Any]:
+    """Of the run and the agent, which checks them."""
+    return config.run.values() | config.unbound_agent.values()

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.agents.searching import SearchAgent
+from jaxrl.agents.alphazero import AlphaZero
 from jaxrl.api.inspection import Source, open_run
 from jaxrl.api.subject import SubjectSettings
 from jaxrl.engine.member import Member, Stream
@@ -41,7 +41,7 @@ def play(
     run, member = open_run(path, trust=trust).choose(member)
     subject, policy = chosen.subject(run, member, snapshot, env_params)
     board = subject.env.board
-    if not (subject.env.competitive and board and isinstance(subject.agent, SearchAgent)):
+    if not (subject.env.competitive and board and isinstance(subject.agent, AlphaZero)):
         raise UsageError(
             "play needs alphazero on a game of stones on a grid, such as connect_four, not "
             f"{run.population.title}."
@@ -161,7 +161,7 @@ def _step(member: Member, state: Any, action: jax.Array) -> Step:
 
 @jax.jit
 def _plan(member: Member, parameters: Any, state: Any) -> Plan:
-    assert isinstance(member.agent, SearchAgent)
+    assert isinstance(member.agent, AlphaZero)
     states = jax.tree.map(lambda x: x[None], state)
     found = member.agent.plan(member.key(Stream.TESTING), parameters, member.env, states)
     return Plan(*(field[0] for field in found))

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.agents.off_policy import OffPolicyAgent
+from jaxrl.agents.ddpg import DDPG
+from jaxrl.agents.dqn import DQN
 from jaxrl.api.training import train
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.timing import Timing
@@ -56,6 +57,6 @@ def time_training(
 def _sizes(run: Run) -> dict[str, Any]:
     agent = run.population.base.agent
     sizes = {name: run.config[name] for name in SIZES if name in run.config}
-    if isinstance(agent, OffPolicyAgent):
-        sizes["conv"] = agent.torso.layers  # in place of `auto`
+    if isinstance(agent, DQN | DDPG):
+        sizes["conv"] = agent.extractor.torso.layers  # in place of `auto`
     return sizes | {"updates_per_step": agent.updates_per_iteration / agent.steps_per_iteration}

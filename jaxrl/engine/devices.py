@@ -1,8 +1,10 @@
 """Setting up, describing and measuring the hardware."""
 
 import contextlib
+import contextvars
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,12 @@ import platformdirs
 import psutil
 
 from jaxrl_envs import UsageError
+from jaxrl_envs.barrier import KEEP_BARRIERS
 
 _CACHE_BYTES = 2**30
+
+# A device that can only be compiled for, and its memory.
+_STAND_IN = contextvars.ContextVar[tuple[Any, int] | None]("stand_in", default=None)
 
 
 class OutOfMemory(UsageError):
@@ -55,8 +61,26 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+@contextlib.contextmanager
+def standing_in(device: Any, memory: int) -> Iterator[None]:
+    token = _STAND_IN.set((device, memory))
+    try:
+        yield
+    finally:
+        _STAND_IN.reset(token)
+
+
+def available() -> list[Any]:
+    """The devices that runs are planned for, over all hosts."""
+    return [stand_in[0]] if (stand_in := _STAND_IN.get()) else jax.devices()
+
+
+def count() -> int:
+    return 1 if _STAND_IN.get() else jax.device_count()
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return available()[0].platform == "cpu"
 
 
 def hardware() -> dict[str, Any]:
@@ -73,6 +97,8 @@ def hardware() -> dict[str, Any]:
 
 def free_memory() -> int:
     """Bytes free on one accelerator, or on the host that all CPU devices share."""
+    if stand_in := _STAND_IN.get():
+        return stand_in[1]
     if stats := jax.local_devices()[0].memory_stats():
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
     free = psutil.virtual_memory().available
@@ -94,8 +120,8 @@ def compiler_options(one_core_each: bool, deterministic: bool = False) -> dict[s
     options: dict[str, Any] = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     if on_cpu():
         options["xla_cpu_prefer_vector_width"] = 512
-    if on_cpu() and one_core_each:
-        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        passes = [KEEP_BARRIERS] + ["cpu-parallel-task-assigner"] * one_core_each
+        options["xla_disable_hlo_passes"] = ",".join(passes)
     return options
 
 

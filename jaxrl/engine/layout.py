@@ -32,8 +32,13 @@ class Layout(NamedTuple):
         return self.member_devices * self.shard_devices
 
     def mesh(self) -> jax.sharding.Mesh:
-        grid = np.array(jax.devices()[: self.devices]).reshape(self.member_devices, -1)
+        grid = np.array(devices.available()[: self.devices]).reshape(self.member_devices, -1)
         return jax.sharding.Mesh(grid, ("members", "shards"))
+
+
+def usable_memory() -> int:
+    """On each accelerator, or on the host that all CPU devices share."""
+    return hosts.least(int(devices.free_memory() * _USABLE_MEMORY))
 
 
 def choose(
@@ -45,10 +50,10 @@ def choose(
     """
     # Every host must hold a part of every array, so across hosts no device is left out.
     spread = hosts.several()
-    shard_devices = math.gcd(shards, jax.device_count())
-    groups = jax.device_count() // shard_devices
+    shard_devices = math.gcd(shards, devices.count())
+    groups = devices.count() // shard_devices
     member_bytes = footprint.bytes * shards // shard_devices  # on each of its devices
-    free = hosts.least(int(devices.free_memory() * _USABLE_MEMORY))
+    free = usable_memory()
 
     def room(groups: int) -> int:
         """How many members fit on a device."""

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxrl_envs
-from jaxrl.agents.agent import Agent, Clock, Metrics
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl.learning.loops import Metrics, as_vector
 from jaxrl_envs import Batch, Env
 from jaxrl_envs.batch import Slots
 
@@ -69,6 +70,9 @@ class State(NamedTuple):
     metric_sums: Metrics  # since the last row of metrics
 
 
+_Carry = tuple[State, jax.Array]  # with the sums as one vector, which takes one kernel
+
+
 class Chunk(NamedTuple):
     """The iterations to run. These are numbers, so no length needs a program of its own."""
 
@@ -86,6 +90,7 @@ class Report(NamedTuple):
     finished_score: Any
     finished_episodes: Any
     finite: Any
+    fault: Any  # the worst `Fault` of its environments
 
 
 @jax.jit  # so that sizing a run and compiling it share one trace
@@ -109,6 +114,11 @@ def iterate(member: Member, state: State, clock: Clock, shard: jax.Array) -> tup
     return state._replace(agent=agent, slots=envs.slots), metrics
 
 
+def clock_at(clock: Clock, iteration: jax.Array, schedule_iterations: Any) -> Clock:
+    progress = jnp.minimum(iteration / schedule_iterations, 1)
+    return clock.replace(iteration=iteration, progress=jnp.float32(progress))
+
+
 def advance(
     member: Member, state: State, chunk: Chunk, clock: Clock, shard: jax.Array, block: int = 1
 ) -> tuple[State, Report]:
@@ -117,36 +127,36 @@ def advance(
     As much as possible runs in loops of the fixed length `block`, which changes no result.
     """
 
-    def one_iteration(iteration: jax.Array, state: State) -> State:
-        progress = jnp.minimum(iteration / chunk.schedule_iterations, 1)
-        now = clock.replace(iteration=iteration, progress=progress)
-        after, metrics = iterate(member, state._replace(metric_sums={}), now, shard)
-        sums = state.metric_sums
-        if not clock.warming_up:
-            sums = {name: sums[name] + jnp.float32(metrics[name]) for name in sums}
-        return after._replace(metric_sums=sums)
+    names = list(state.metric_sums)
 
-    def one_block(number: jax.Array, state: State) -> State:
-        iterations = chunk.start + number * block + jnp.arange(block, dtype=jnp.int32)
-        return jax.lax.scan(lambda state, i: (one_iteration(i, state), None), state, iterations)[0]
+    def one_iteration(iteration: jax.Array, carry: _Carry) -> _Carry:
+        now = clock_at(clock, iteration, chunk.schedule_iterations)
+        state, metrics = iterate(member, carry[0], now, shard)
+        return state, carry[1] if clock.warming_up else carry[1] + as_vector(metrics, names)
+
+    def one_block(number: jax.Array, carry: _Carry) -> _Carry:
+        first = chunk.start + number * block
+        return jax.lax.fori_loop(0, block, lambda i, carry: one_iteration(first + i, carry), carry)
 
     tallies = (state.metric_sums, state.slots.finished_score, state.slots.finished_episodes)
     sums, score, episodes = jax.tree.map(lambda x: jnp.where(chunk.begins_row, 0, x), tallies)
     slots = state.slots._replace(finished_score=score, finished_episodes=episodes)
-    state, start = State(state.agent, slots, sums), chunk.start
+    carry, start = (State(state.agent, slots, {}), as_vector(sums, names)), chunk.start
     if block > 1:
         blocks = (chunk.stop - start) // block
-        state, start = jax.lax.fori_loop(0, blocks, one_block, state), start + blocks * block
-    state = jax.lax.fori_loop(start, chunk.stop, one_iteration, state)
+        carry, start = jax.lax.fori_loop(0, blocks, one_block, carry), start + blocks * block
+    state, sums = jax.lax.fori_loop(start, chunk.stop, one_iteration, carry)
+    state = state._replace(metric_sums=dict(zip(names, sums, strict=True)))
 
     policy = member.agent.policy(state.agent)
-    faults = sum(jnp.any(~jnp.isfinite(x)).astype(jnp.int32) for x in jax.tree.leaves(policy))
+    spoilt = sum(jnp.any(~jnp.isfinite(x)).astype(jnp.int32) for x in jax.tree.leaves(policy))
     return state, Report(
         policy,
         clock.mean(state.metric_sums),
         clock.sum(state.slots.finished_score.sum()),
         clock.sum(state.slots.finished_episodes.sum(dtype=jnp.float32)),
-        clock.sum(faults) == 0,
+        clock.sum(spoilt) == 0,
+        functools.reduce(jax.lax.pmax, clock.shard_axes, state.slots.fault.max()),
     )
 
 

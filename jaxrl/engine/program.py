@@ -82,7 +82,18 @@ class Program:
 
     def peak_bytes(self) -> int:
         """What learning holds, over all devices."""
-        return devices.planned_bytes(self._compiled["learn"]) * self.layout.devices
+        return devices.planned_bytes(self.executable("learn")) * self.layout.devices
+
+    def needed_bytes(self) -> int:
+        """The most that a device holds at any time, by the compiler's own plans."""
+        self.compile(["init", "learn", "evaluate"])
+        planned = {part: devices.planned_bytes(each) for part, each in self._compiled.items()}
+        state = self._compiled["init"].memory_analysis().output_size_in_bytes
+        return max(*planned.values(), state + planned["evaluate"])
+
+    def executable(self, part: str) -> Any:
+        self.compile([part])
+        return self._compiled[part]
 
     def place(self, each_member: Sequence[Any]) -> Any:
         """Stack a pytree of each member onto the mesh. Copies of the last fill any spare places."""

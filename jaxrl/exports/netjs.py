@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from jaxrl.agents.dqn import DQN
-from jaxrl.networks.inputs import EPSILON
 from jaxrl.runs.policy import Policy
 from jaxrl_envs import Env, TimeLimit, UsageError, Wrapper
 from jaxrl_envs.deeptraffic import DeepTraffic
@@ -63,10 +62,11 @@ def serialise(policy: Policy, env: Env) -> bytes:
 
 def _dense_layers(agent: DQN, policy: Any) -> list[Layer]:
     """With the normaliser folded into the first, and a dueling head into the last."""
+    shape = agent.architecture
     needs = {
-        "network=mlp": agent.network == "mlp",
-        "layer_norm=false": not agent.layer_norm,
-        "observation_clip=0": policy.normaliser is None or agent.observation_clip == 0,
+        "network=mlp": shape.network == "mlp",
+        "layer_norm=false": not shape.layer_norm,
+        "observation_clip=0": policy.normaliser is None or shape.observation_clip == 0,
     }
     if missing := [setting for setting, holds in needs.items() if not holds]:
         raise UsageError(
@@ -74,14 +74,14 @@ def _dense_layers(agent: DQN, policy: Any) -> list[Layer]:
             "the presets for deeptraffic are."
         )
     head = {name: np.asarray(array, np.float64) for name, array in policy.params.head.items()}
-    layers = [(head[f"kernel_{i}"], head[f"bias_{i}"]) for i in range(len(agent.hidden) + 1)]
+    layers = [(head[f"kernel_{i}"], head[f"bias_{i}"]) for i in range(len(shape.hidden) + 1)]
     if policy.normaliser is not None:
-        kernel = layers[0][0] / np.sqrt(np.float64(policy.normaliser.variance) + EPSILON)
+        kernel = layers[0][0] * np.asarray(policy.normaliser.scale)
         layers[0] = kernel, layers[0][1] - kernel @ policy.normaliser.mean
     if agent.dueling:
         kernel, bias = (x[:1] + x[1:] - x[1:].mean(axis=0) for x in layers[-1])
         layers[-1] = kernel, bias
-    if knots := agent.observation_knots:  # no cell is negative, so a ReLU passes them unchanged
+    if knots := shape.observation_knots:  # no cell is negative, so a ReLU passes them unchanged
         same = np.eye(agent.observation_space.shape[0])
         layers.insert(
             0, (np.vstack([same, *[-same] * len(knots)]), np.repeat([0, *knots], len(same)))

@@ -11,18 +11,10 @@ from jaxrl.runs.policy import Policy
 def as_function(policy: Policy) -> tuple[Callable[[jax.Array], jax.Array], Any]:
     """From observations to greedy actions, with the weights inside; and its input's type.
 
-    It multiplies in float32, which every runtime has.
+    It multiplies in full float32, which every runtime has.
     """
-    agent = (
-        policy.agent.replace(bfloat16=False) if "bfloat16" in policy.agent.names() else policy.agent
-    )
     space, (batch,) = policy.input_space, jax.export.symbolic_shape("batch")
-
-    def act(observations: jax.Array) -> jax.Array:
-        parameters, encoder = jax.tree.map(jax.numpy.asarray, (policy.parameters, policy.encoder))
-        return agent.act(parameters, encoder(observations) if encoder else observations)
-
-    return act, jax.ShapeDtypeStruct((batch, *space.shape), space.dtype)
+    return policy.traced_act, jax.ShapeDtypeStruct((batch, *space.shape), space.dtype)
 
 
 def serialise(policy: Policy) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl_envs import Discrete, Space
 
 CLIP = 10.0  # standard deviations; a feature that has barely varied must not explode
-EPSILON = 1e-8
+_EPSILON = 1e-8
 
 
 class Normaliser(NamedTuple):
@@ -27,8 +27,11 @@ class Normaliser(NamedTuple):
     def update(self, observations: jax.Array, shard_mean: Callable[[Any], Any]) -> "Normaliser":
         """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979)."""
         batch = observations.reshape(-1, *self.mean.shape).astype(jnp.float32)
-        mean = shard_mean(batch.mean(axis=0))
-        variance = shard_mean(jnp.square(batch - mean).mean(axis=0))
+        # Measured from one sample, both moments take one pass, and a constant's are exact.
+        offsets = batch - batch[0]
+        offset, squares = offsets.mean(axis=0), jnp.square(offsets).mean(axis=0)
+        mean = shard_mean(own_mean := batch[0] + offset)
+        variance = shard_mean(jnp.maximum(squares - offset**2, 0) + (own_mean - mean) ** 2)
         weight, shift = 1 / (self.batches + 1), mean - self.mean
         return Normaliser(
             self.mean + weight * shift,
@@ -36,9 +39,20 @@ class Normaliser(NamedTuple):
             self.batches + 1,
         )
 
+    @property
+    def scale(self) -> jax.Array:
+        """A feature that has never varied keeps its own scale, since it has shown no other."""
+        varied = has_varied(self.mean, self.variance)
+        return jnp.where(varied, jax.lax.rsqrt(self.variance + _EPSILON), 1)
+
     def apply(self, observations: jax.Array, clip: float = CLIP) -> jax.Array:
-        scaled = (observations - self.mean) * jax.lax.rsqrt(self.variance + EPSILON)
+        scaled = (observations - self.mean) * self.scale
         return jnp.clip(scaled, -clip, clip) if clip else scaled
+
+
+def has_varied(mean: jax.Array, variance: jax.Array) -> jax.Array:
+    """By more than the rounding of a constant would."""
+    return variance > (1e-6 * mean) ** 2
 
 
 def blank(space: Space) -> jax.Array:

@@ -1,5 +1,6 @@
 """The multilayer perceptron."""
 
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -8,9 +9,13 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
+from jaxrl.networks import layers
+from jaxrl.networks.inputs import has_varied
+
 Size = Annotated[int, pydantic.Field(ge=1, le=2**20)]
 Widths = Annotated[tuple[Size, ...], pydantic.Field(max_length=100)]
 Mean = Callable[[Any], Any]  # over the shards of a data-parallel run
+Arrays = dict[str, jax.Array]
 
 _STATISTICS_DECAY = 0.99
 
@@ -35,52 +40,98 @@ class MLP(nn.Module):
         self, inputs: jax.Array, actions: jax.Array | None = None, training: Mean | None = None
     ) -> jax.Array:
         """With `training`, batch normalisation uses this batch's statistics, not running ones."""
-        x, batch_norm = inputs.reshape(inputs.shape[0], -1).T, self.batch_norm
-        if batch_norm:
-            x = self._affine("inputs", self._batch_norm("inputs", x, training))
-        for layer, width in enumerate((*self.hidden, self.outputs)):
-            if actions is not None and layer == self.action_layer:
-                x, batch_norm = jnp.concatenate([x, actions.T]), False
-            x = self._dense(layer, x, width)
-            if layer == len(self.hidden):
-                break
-            if batch_norm:
-                x = self._affine(layer, self._batch_norm(layer, x, training))
-            elif self.layer_norm:
-                x = self._affine(layer, jax.nn.standardize(x, axis=0, epsilon=1e-6))
-            x = nn.relu(x)
+        x = inputs.reshape(inputs.shape[0], -1).T
+        params, running = self._variables(len(x), None if actions is None else actions.shape[1])
+        forward = functools.partial(
+            _forward, len(self.hidden), self.action_layer, self.products, training
+        )
+        before = {name: variable.value for name, variable in running.items()}
+        x, after = layers.in_best_form(forward, params, before, x, actions)
+        for name in running if training else ():
+            running[name].value = after[name]
         return x.T
 
-    def _dense(self, layer: int, x: jax.Array, width: int) -> jax.Array:
-        fan_in = x.shape[0]
-        limits = (3 / fan_in) ** 0.5, 0.0  # LeCun's variance
-        if self.output_limit is not None:
-            limits = (self.output_limit if layer == len(self.hidden) else fan_in**-0.5,) * 2
-        kernel = self.param(f"kernel_{layer}", uniform, (width, fan_in), limits[0])
-        if layer < len(self.hidden):  # bfloat16 could not tell two close values apart
-            kernel, x = kernel.astype(self.products), x.astype(self.products)
-        return (
-            jnp.float32(kernel @ x)
-            + self.param(f"bias_{layer}", uniform, (width,), limits[1])[:, None]
-        )
+    def _variables(self, width: int, actions: int | None) -> tuple[Arrays, dict[str, Any]]:
+        params: Arrays = {}
+        running: dict[str, Any] = {}
 
-    def _affine(self, layer: int | str, x: jax.Array) -> jax.Array:
-        scale = self.param(f"scale_{layer}", nn.initializers.ones, x.shape[:1], jnp.float32)
-        shift = self.param(f"shift_{layer}", nn.initializers.zeros, x.shape[:1], jnp.float32)
-        return x * scale[:, None] + shift[:, None]
+        def add(name: str, initial: Callable[..., jax.Array], *arguments: Any) -> None:
+            params[name] = self.param(name, initial, *arguments)
 
-    def _batch_norm(self, layer: int | str, x: jax.Array, training: Mean | None) -> jax.Array:
-        means = self.variable("statistics", f"mean_{layer}", jnp.zeros, x.shape[:1], jnp.float32)
-        variances = self.variable(
-            "statistics", f"variance_{layer}", jnp.ones, x.shape[:1], jnp.float32
-        )
-        mean, variance = means.value, variances.value
-        if training:
-            mean = training(x.mean(axis=1))
-            variance = training(jnp.square(x - mean[:, None]).mean(axis=1))
-            means.value += (1 - _STATISTICS_DECAY) * (mean - means.value)
-            variances.value += (1 - _STATISTICS_DECAY) * (variance - variances.value)
-        return (x - mean[:, None]) * jax.lax.rsqrt(variance + 1e-5)[:, None]
+        def add_norm(layer: int | str, width: int, over_batch: bool) -> None:
+            add(f"scale_{layer}", nn.initializers.ones, (width,), jnp.float32)
+            add(f"shift_{layer}", nn.initializers.zeros, (width,), jnp.float32)
+            starts = {f"mean_{layer}": jnp.zeros, f"variance_{layer}": jnp.ones}
+            for name, start in starts.items() if over_batch else ():
+                running[name] = self.variable("statistics", name, start, (width,), jnp.float32)
+
+        if batch_norm := self.batch_norm:
+            add_norm("inputs", width, True)
+        for layer, outputs in enumerate((*self.hidden, self.outputs)):
+            is_last = layer == len(self.hidden)
+            if actions is not None and layer == self.action_layer:
+                width, batch_norm = width + actions, False
+            limits = (3 / width) ** 0.5, 0.0  # LeCun's variance
+            if self.output_limit is not None:
+                limits = (self.output_limit if is_last else width**-0.5,) * 2
+            add(f"kernel_{layer}", uniform, (outputs, width), limits[0])
+            add(f"bias_{layer}", uniform, (outputs,), limits[1])
+            if not is_last and (batch_norm or self.layer_norm):
+                add_norm(layer, outputs, batch_norm)
+            width = outputs
+        return params, running
+
+
+def _forward(
+    depth: int,
+    action_layer: int,
+    products: str,
+    training: Mean | None,
+    form: layers.Form,
+    params: Arrays,
+    running: Arrays,
+    x: jax.Array,
+    actions: jax.Array | None,
+) -> tuple[jax.Array, Arrays]:
+    """A layer is normalised if it has a scale: over the batch if it has a running mean too."""
+    running, params = dict(running), form.prepare(params, x.shape[1])
+
+    def normalised(layer: int | str, x: jax.Array) -> jax.Array:
+        if f"scale_{layer}" not in params:
+            return x
+        mean, variance = f"mean_{layer}", f"variance_{layer}"
+        if mean in running:
+            x, running[mean], running[variance] = _batch_norm(
+                x, running[mean], running[variance], training
+            )
+        else:
+            x = form.standardize(x)
+        return x * params[f"scale_{layer}"] + params[f"shift_{layer}"]
+
+    x = normalised("inputs", x)
+    for layer in range(depth + 1):
+        parts = [x, actions.T] if actions is not None and layer == action_layer else [x]
+        # The last layer is exact, as a rounded one could not tell two close values apart.
+        dtype = products if layer < depth else None
+        x = form.dense(params[f"kernel_{layer}"], params[f"bias_{layer}"], parts, dtype)
+        if layer < depth:
+            x = nn.relu(normalised(layer, x))
+    return x, running
+
+
+def _batch_norm(
+    x: jax.Array, running_mean: jax.Array, running_variance: jax.Array, training: Mean | None
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    mean, variance = running_mean, running_variance
+    if training:
+        mean = training(x.mean(axis=1))
+        variance = training(jnp.square(x - mean[:, None]).mean(axis=1))
+        rate = 1 - _STATISTICS_DECAY
+        running_mean += rate * (mean - running_mean)
+        # A constant keeps its scale, or acting would magnify its first change 300 times.
+        running_variance += rate * has_varied(mean, variance) * (variance - running_variance)
+    x = (x - mean[:, None]) * jax.lax.rsqrt(variance + 1e-5)[:, None]
+    return x, running_mean, running_variance
 
 
 def uniform(key: jax.Array, shape: tuple[int, ...], limit: float) -> jax.Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxrl.networks.mlp import uniform
-from jaxrl_envs import Space, UsageError
+from jaxrl_envs import UsageError
 from jaxrl_envs.barrier import finished
 
 Layers = tuple[tuple[int, int, int], ...]  # each layer's filters, kernel size and stride
@@ -73,10 +73,11 @@ def convolve(
     def typed(x: jax.Array) -> jax.Array:
         return levels(x).astype(kernel.dtype)
 
+    product = functools.partial(as_matrix_product, stride=stride, levels=typed)
     convolved = jax.lax.platform_dependent(
         x,
         kernel,
-        cpu=functools.partial(as_matrix_product, stride=stride, levels=typed),
+        **dict.fromkeys(["cpu", "cuda"] if x.dtype == jnp.uint8 else ["cpu"], product),
         default=lambda x, kernel: as_convolution(typed(x), kernel, stride),
     )
     return jnp.float32(convolved)
@@ -101,17 +102,3 @@ def as_matrix_product(
         )
     patches = levels(x.reshape(size**2, -1, *x.shape[1:])).reshape(x.shape[0], -1)
     return (kernel.reshape(filters, -1) @ patches).reshape(filters, *x.shape[1:])
-
-
-def is_image(space: Space) -> bool:
-    return space.dtype == "uint8" and len(space.shape) in (3, 4)
-
-
-def suited_layers(space: Space) -> Layers:
-    """A small torso for images of this size, and none for anything else."""
-    side = min(space.shape[-3:-1]) if is_image(space) else 0
-    if side >= 64:
-        return (16, 8, 4), (32, 4, 2), (32, 3, 2)
-    if side >= 20:
-        return (16, 4, 4), (16, 3, 1 + (side > 40))
-    return ((16, 3, 1),) if side >= 3 else ()

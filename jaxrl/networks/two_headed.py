@@ -3,14 +3,109 @@
 As in the MLP, the batch is the last axis inside.
 """
 
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Self
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import pydantic
 
-from jaxrl.networks.mlp import MLP, uniform
+from jaxrl.networks import images
+from jaxrl.networks.custom import checked_parameters
+from jaxrl.networks.extractor import BFLOAT16, NORMALIZE_OBSERVATIONS, product_type
+from jaxrl.networks.inputs import Normaliser, blank, can_normalise, features
+from jaxrl.networks.mlp import MLP, Widths, uniform
 from jaxrl.networks.torso import convolve
+from jaxrl_envs import Board, Space, count, fixed
+from jaxrl_envs.board import NO_CELL
+from jaxrl_envs.settings import Settings
 
 _HEAD_CHANNELS = 4
+_RULED_OUT = -1e9
+
+
+class TwoHeadedSettings(Settings):
+    network: Literal["auto", "mlp", "resnet"] | Callable[[int], nn.Module] = fixed(
+        "auto",
+        "mlp, resnet, or module:factory for actions + 1 outputs. auto takes resnet on grids.",
+    )
+    hidden: Widths = fixed((128,), "Widths of the MLP, or of the one on top of the tower.")
+    channels: int = count(32, "The residual tower's width.", le=4096)
+    blocks: int = count(2, "Its blocks, of two convolutions each.", ge=0, le=100)
+    layer_norm: bool = fixed(False, "LayerNorm before each of the MLP's ReLUs.")
+    channel_axis: images.ChannelAxis = images.CHANNEL_AXIS
+    normalize_observations: bool = NORMALIZE_OBSERVATIONS
+    bfloat16: bool = BFLOAT16
+
+    @pydantic.model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        product_type(self.bfloat16, self.network)
+        return self
+
+
+class Guide(NamedTuple):
+    """The policy of a searching agent."""
+
+    params: Any
+    normaliser: Normaliser | None
+    cells: jax.Array  # [actions] the board's, so that `act` avoids taken ones by itself
+
+
+@dataclasses.dataclass(frozen=True)
+class TwoHeaded:
+    """The network that the settings choose for a space, with the preparation of its inputs."""
+
+    settings: TwoHeadedSettings
+    space: Space
+    actions: int
+
+    def init(self, key: jax.Array, board: Board | None) -> Guide:
+        example = self._inputs(blank(self.space), None)
+        params = checked_parameters(self._module, self.actions + 1, key, example)
+        is_normalised = self.settings.normalize_observations and can_normalise(self.space)
+        return Guide(
+            params,
+            Normaliser.init(self.space.shape) if is_normalised and not self._sees_a_grid else None,
+            jnp.array(board.cells if board else (NO_CELL,) * self.actions, jnp.int32),
+        )
+
+    def apply(self, guide: Guide, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The logits, and the value head before it is scaled."""
+        inputs = self._inputs(observations, guide.normaliser)
+        outputs = jnp.asarray(self._module.apply({"params": guide.params}, inputs))
+        return outputs[:, :-1], outputs[:, -1]
+
+    def without_taken_cells(
+        self, guide: Guide, observations: jax.Array, logits: jax.Array
+    ) -> jax.Array:
+        if not self._sees_a_grid or observations.shape[-1] < 2:
+            return logits
+        taken = jnp.float32(observations[..., :2]).sum(axis=-1).reshape(observations.shape[0], -1)
+        needs = jax.nn.one_hot(guide.cells, taken.shape[1], dtype=jnp.float32)
+        return jnp.where(taken @ needs.T > 0, _RULED_OUT, logits)
+
+    def _inputs(self, observations: jax.Array, normaliser: Normaliser | None) -> jax.Array:
+        inputs = features(self.space, observations, normaliser)
+        if not isinstance(self._module, ResidualTower):
+            return inputs
+        return images.channels_last(inputs, self.settings.channel_axis)
+
+    @property
+    def _sees_a_grid(self) -> bool:
+        return len(self.space.shape) == 3
+
+    @property
+    def _module(self) -> nn.Module:
+        shape, products = self.settings, product_type(self.settings.bfloat16)
+        if callable(shape.network):
+            return shape.network(self.actions + 1)
+        if shape.network == "mlp" or (shape.network == "auto" and not self._sees_a_grid):
+            return MLP(shape.hidden, self.actions + 1, shape.layer_norm, products=products)
+        return ResidualTower(
+            shape.channels, shape.blocks, shape.hidden, self.actions, shape.layer_norm, products
+        )
 
 
 class ResidualTower(nn.Module):

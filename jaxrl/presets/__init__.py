@@ -26,7 +26,9 @@ def get(algorithm: str, environment: str, name: str, given: Mapping[str, Any]) -
     """
     found, name = tables(algorithm), name.lower()
     own = found.get(environment.lower(), {})
-    general = {name: own.get("default", {}) | each for name, each in found.get("any", {}).items()}
+    general = {
+        name: _on(own.get("default", {}), each) for name, each in found.get("any", {}).items()
+    }
     presets: dict[str, Any] = {"default": {}, "none": {}} | general | own
     if name not in presets:
         raise unknown("preset", name, presets)
@@ -37,3 +39,10 @@ def get(algorithm: str, environment: str, name: str, given: Mapping[str, Any]) -
             if name == "default" and (value.lower() if isinstance(value, str) else value) != usual:
                 name = other
     return dict(presets[name])
+
+
+def _on(default: dict[str, Any], general: dict[str, Any]) -> dict[str, Any]:
+    """A preset that is `untuned` keeps only how the default poses and scores the task."""
+    if general.pop("untuned", False):
+        default = {key: value for key, value in default.items() if key in ("env", "eval_episodes")}
+    return default | general

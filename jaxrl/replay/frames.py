@@ -6,14 +6,15 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrl.replay.steps import TRUNCATED, Replay, Ring, take
-from jaxrl_envs import Transition
+from jaxrl.replay.steps import TRUNCATED, Replay
+from jaxrl.replay.table import Columns, take
+from jaxrl_envs import Space, Transition
 from jaxrl_envs.history import History
 
 
 @dataclasses.dataclass(frozen=True)
 class FrameReplay(Replay):
-    """Observations are one array of flat frames, so that any stack is a single gather. Its rows:
+    """`frames` is one array of flat frames, so that any stack is a single gather. Its rows:
 
     1. for each slot, the newest frame of that step's observation;
     2. for each environment, the frame that its latest step led to;
@@ -36,15 +37,19 @@ class FrameReplay(Replay):
         """A period may hold steps of two laps of the ring, which then need a row each."""
         return min(self.history.truncation_gap, 2)
 
-    def _no_observations(self) -> jax.Array:
+    @property
+    def _observation_fields(self) -> dict[str, Space]:
+        return {}
+
+    def empty(self) -> Columns:
         space = self.observation_space
         periods = math.ceil(self._places * self.rollout_steps / self.history.truncation_gap)
         rows = self._slots + (1 + self._laps * periods) * self.num_envs
-        return jnp.zeros((rows, math.prod(space.shape) // self._stack), space.dtype)
+        frames = jnp.zeros((rows, math.prod(space.shape) // self._stack), space.dtype)
+        return super().empty() | {"frames": frames}
 
-    def _add_observations(
-        self, stored: jax.Array, rollout: Transition, iteration: jax.Array
-    ) -> jax.Array:
+    def add(self, ring: Columns, rollout: Transition, iteration: jax.Array) -> Columns:
+        stored = ring["frames"]
         seen, led_to = (
             observations.reshape(self.rollout_size, self._stack, -1)[:, -1]
             for observations in (rollout.observation, rollout.next_observation)
@@ -52,26 +57,27 @@ class FrameReplay(Replay):
         ages = jnp.arange(self.rollout_size, dtype=jnp.int32)[::-1]
         rows = self._next_row(ages, rollout.truncated.ravel(), iteration)
         rows = jnp.where(rows < self._slots, len(stored), rows)  # it is another step's own frame
-        return self._write(stored, seen, iteration).at[rows].set(led_to, mode="drop")
+        frames = self._write(stored, seen, iteration).at[rows].set(led_to, mode="drop")
+        return super().add(ring, rollout, iteration) | {"frames": frames}
 
     def _observations(
-        self, ring: Ring, age: jax.Array, last_age: jax.Array, iteration: jax.Array
+        self, ring: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        truncated = take(ring.ending, self._slot(last_age, iteration)) == TRUNCATED
+        truncated = self._read(ring, "ending", last_age, iteration) == TRUNCATED
         following = self._next_row(last_age, truncated, iteration)
         after = jnp.column_stack([self._stack_rows(ring, last_age, iteration)[:, 1:], following])
         shape = (len(age), *self.observation_space.shape)
         return (
-            take(ring.observations, self._stack_rows(ring, age, iteration)).reshape(shape),
-            take(ring.observations, after).reshape(shape),
+            take(ring["frames"], self._stack_rows(ring, age, iteration)).reshape(shape),
+            take(ring["frames"], after).reshape(shape),
         )
 
-    def _stack_rows(self, ring: Ring, age: jax.Array, iteration: jax.Array) -> jax.Array:
+    def _stack_rows(self, ring: Columns, age: jax.Array, iteration: jax.Array) -> jax.Array:
         """[samples, stack]: the frames up to a step, with its episode's first for any before."""
         held = (jnp.minimum(iteration, self._places - 1) + 1) * self.rollout_size
         back = jnp.arange(self._stack, dtype=jnp.int32)
         earlier = age[:, None] + (back + 1) * self.num_envs
-        ends = take(ring.ending, self._slot(jnp.minimum(earlier, held - 1), iteration)) > 0
+        ends = self._read(ring, "ending", jnp.minimum(earlier, held - 1), iteration) > 0
         reach = jnp.where(ends | (earlier >= held), back, self._stack).min(axis=1, keepdims=True)
         return self._slot(age[:, None] + jnp.minimum(back[::-1], reach) * self.num_envs, iteration)
 

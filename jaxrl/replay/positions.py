@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxrl.replay.steps import take
+from jaxrl.replay.table import take
 from jaxrl_envs import Space
 
 

@@ -6,16 +6,17 @@ member's own would turn the in-place write into a scatter under `vmap`.
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl_envs import Space, Transition
-from jaxrl_envs.barrier import apart
+from jaxrl.replay.table import Columns, Table, write
+from jaxrl_envs import Box, Discrete, Space, Transition
 
-# One column, as XLA's CPU compiler would copy one that holds a constant, such as never terminating.
-TERMINATED, TRUNCATED = 1, 2
+TERMINATED, TRUNCATED = 1, 2  # a step's `ending`, which is otherwise 0
 
 
 class Sample(NamedTuple):
@@ -26,20 +27,19 @@ class Sample(NamedTuple):
     reward: jax.Array  # the discounted sum
     discount: jax.Array  # 0 after termination, but not after truncation
     next_observation: jax.Array
+    has_target: jax.Array | None = None  # not if it was cut off before its player's next turn
 
-
-class Ring(NamedTuple):
-    """Steps in order of time and then of environment, so an episode's next is `num_envs` on."""
-
-    observations: Any  # however the kind of replay stores them
-    action: jax.Array  # [slots, *action]
-    reward: jax.Array  # [slots]
-    ending: jax.Array  # [slots] 0, TERMINATED or TRUNCATED
+    def seen_through(self, change: Callable[[jax.Array], jax.Array]) -> "Sample":
+        before, after = change(self.observation), change(self.next_observation)
+        return self._replace(observation=before, next_observation=after)
 
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
-    """The shape of a ring, and what can be done with one. A step's *age* is 0 for the newest."""
+    """The shape of a ring, and what can be done with one. A step's *age* is 0 for the newest.
+
+    Steps lie in order of time and then of environment, so an episode's next is `num_envs` on.
+    """
 
     observation_space: Space
     action_space: Space
@@ -55,86 +55,79 @@ class Replay:
     def capacity(self) -> int:
         return self.rollouts * self.rollout_size
 
-    def empty(self) -> Ring:
-        action = self._column(self.action_space.dtype, self.action_space.shape)
-        return Ring(self._no_observations(), action, self._column("float32"), self._column("int8"))
+    @functools.cached_property
+    def table(self) -> Table:
+        outcome: dict[str, Space] = {"reward": Box(-np.inf, np.inf, ()), "ending": Discrete(3)}
+        return Table(self._observation_fields | {"action": self.action_space} | outcome)
 
-    def add(self, ring: Ring, rollout: Transition, iteration: jax.Array) -> Ring:
+    def empty(self) -> Columns:
+        return self.table.empty(self._slots)
+
+    def add(self, ring: Columns, rollout: Transition, iteration: jax.Array) -> Columns:
         """Store the rollout of this iteration, counted from 0, in place of the oldest."""
         ending = TERMINATED * rollout.terminated + TRUNCATED * rollout.truncated
-
-        def write_rewards(iteration: jax.Array, column: jax.Array) -> jax.Array:
-            return self._write(column, rollout.reward, iteration)
-
-        return Ring(
-            self._add_observations(ring.observations, rollout, iteration),
-            self._write(ring.action, rollout.action, iteration),
-            # A constant reward would be written inside the sampling, into a copy of the column.
-            apart(write_rewards, jnp.asarray(iteration), ring.reward),
-            self._write(ring.ending, ending, iteration),
-        )
+        values = rollout._asdict() | {"ending": ending}
+        new = self.table.columns({name: x.reshape(-1, *x.shape[2:]) for name, x in values.items()})
+        return ring | {name: self._write(ring[name], x, iteration) for name, x in new.items()}
 
     def sample(
         self,
-        ring: Ring,
+        ring: Columns,
         key: jax.Array,
         iteration: jax.Array,
         *,
-        size: int,
+        shape: tuple[int, ...],
         n_step: int,
         gamma: float | jax.Array,
         turns: int = 1,
+        spared_rollouts: int = 0,
     ) -> Sample:
-        """Uniform samples, after this iteration's `add`.
+        """Uniform samples, after this iteration's `add`. A full ring's oldest can be spared.
 
         A window stops early where its episode ends or the stored steps do. Where players with
         rewards of their own take `turns`, a step is a whole round, from one player's side.
         """
-        stored = (jnp.minimum(iteration, self.rollouts - 1) + 1) * self.rollout_size
+
+        def read(name: str, ages: jax.Array) -> jax.Array:
+            return self._read(ring, name, ages, iteration)
+
+        rollouts = jnp.minimum(iteration, self.rollouts - spared_rollouts - 1) + 1
+        stored = rollouts * self.rollout_size
         unanswered = jnp.minimum((turns - 1) * self.num_envs, stored - 1) if turns > 1 else 0
-        age = jax.random.randint(key, (size,), unanswered, stored, jnp.int32)
+        age = jax.random.randint(key, shape, unanswered, stored, jnp.int32).ravel()
         offsets = jnp.arange(n_step * turns, dtype=jnp.int32)[:, None]
         ages = age - offsets * self.num_envs
-        window = self._slot(jnp.maximum(ages, 0), iteration)
-        stops = (take(ring.ending, window) > 0) | (ages < self.num_envs)
-        last = jnp.where(stops, offsets, len(offsets) - 1).min(axis=0)
-        rounds, rewarded = (last + 1) // turns, window[turns - 1 :: turns]
+        window = jnp.maximum(ages, 0)
+        stops = (read("ending", window) > 0) | (ages < self.num_envs)
+        last = jnp.where(stops, offsets, len(offsets) - 1).min(axis=0) if len(offsets) > 1 else 0
+        terminated = read("ending", age - last * self.num_envs) == TERMINATED
+        rounds, has_target = (last + 1) // turns, None
         if turns > 1:  # back to the player's own last turn, if it has had another
-            ends = (
-                take(ring.ending, self._slot(age - last * self.num_envs, iteration)) == TERMINATED
-            )
-            last = jnp.where(ends | (rounds == 0), last, rounds * turns - 1)
-        last_age = age - last * self.num_envs
+            has_target = terminated | (rounds > 0)
+            last = jnp.where(terminated | (rounds == 0), last, rounds * turns - 1)
         powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
-        rewards = jnp.where(
-            offsets[:n_step] < rounds, powers[:-1, None] * take(ring.reward, rewarded), 0
-        )
-        terminated = take(ring.ending, self._slot(last_age, iteration)) == TERMINATED
-        observation, next_observation = self._observations(ring, age, last_age, iteration)
-        return Sample(
-            observation,
-            take(ring.action, self._slot(age, iteration)),
-            rewards.sum(axis=0),
+        rewards = powers[:-1, None] * read("reward", window[turns - 1 :: turns])
+        before, after = self._observations(ring, age, age - last * self.num_envs, iteration)
+        sample = Sample(
+            before,
+            read("action", age),
+            jnp.where(offsets[:n_step] < rounds, rewards, 0).sum(axis=0),
             jnp.where(terminated, 0, powers[rounds]),
-            next_observation,
+            after,
+            has_target,
         )
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), sample)
 
-    def _no_observations(self) -> Any:
-        space = self.observation_space
-        return self._column(space.dtype, space.shape), self._column(space.dtype, space.shape)
-
-    def _add_observations(self, stored: Any, rollout: Transition, iteration: jax.Array) -> Any:
-        before = self._write(stored[0], rollout.observation, iteration)
-        return before, self._write(stored[1], rollout.next_observation, iteration)
+    @property
+    def _observation_fields(self) -> dict[str, Space]:
+        return dict.fromkeys(("observation", "next_observation"), self.observation_space)
 
     def _observations(
-        self, ring: Ring, age: jax.Array, last_age: jax.Array, iteration: jax.Array
+        self, ring: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """What was seen before one step, and after another."""
-        before, after = ring.observations
-        return take(before, self._slot(age, iteration)), take(
-            after, self._slot(last_age, iteration)
-        )
+        before = self._read(ring, "observation", age, iteration)
+        return before, self._read(ring, "next_observation", last_age, iteration)
 
     @property
     def _doubled(self) -> int:
@@ -151,39 +144,13 @@ class Replay:
     def _slots(self) -> int:
         return self._places * self.rollout_size + self._doubled
 
-    def _column(self, dtype: str, shape: tuple[int, ...] = ()) -> jax.Array:
-        return jnp.zeros((self._slots, *shape), dtype)
-
     def _write(self, column: jax.Array, new: jax.Array, iteration: jax.Array) -> jax.Array:
-        new = new.reshape(-1, *column.shape[1:]).astype(column.dtype)
         start = iteration % self._places * self.rollout_size
-        return _writer(0)(column, jnp.concatenate([new] * (1 + self._doubled)), start)
+        return write(column, jnp.concatenate([new] * (1 + self._doubled)), start)
+
+    def _read(self, ring: Columns, name: str, age: jax.Array, iteration: jax.Array) -> jax.Array:
+        return self.table.read(ring, name, self._slot(age, iteration))
 
     def _slot(self, age: jax.Array, iteration: jax.Array) -> jax.Array:
         slot = (iteration % self._places + 1) * self.rollout_size - 1 - age
         return jnp.where(slot < 0, slot + self._places * self.rollout_size, slot)
-
-
-def take(column: jax.Array, slots: jax.Array) -> jax.Array:
-    return column.at[slots].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-@functools.cache
-def _writer(axis: int) -> Any:
-    """`dynamic_update_slice` that stays one under `vmap`, where JAX would make it a scatter."""
-
-    @jax.custom_batching.custom_vmap
-    def write(column: jax.Array, new: jax.Array, start: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_update_slice_in_dim(column, new, start, axis)
-
-    @write.def_vmap
-    def _(size: int, batched: list[bool], *operands: jax.Array) -> tuple[jax.Array, bool]:
-        *arrays, start = operands
-        assert not batched[2], "a population shares its write position"
-        column, new = (
-            array if is_batched else jnp.broadcast_to(array, (size, *array.shape))
-            for array, is_batched in zip(arrays, batched[:2], strict=True)
-        )
-        return _writer(axis + 1)(column, new, start), True
-
-    return write

@@ -106,7 +106,7 @@ def _commented(owner: type[Settings], values: Mapping[str, Any]) -> str:
     for key, value in values.items():
         if value is None:  # TOML has no spelling for it
             continue
-        field = owner.model_fields.get(key)
+        field = owner.declarations().get(key)
         help = " ".join(field.description.split()) if field and field.description else ""
         lines.append(f"{toml.line(key, value):<31} # {help}" if help else toml.line(key, value))
     return "".join(f"{line}\n" for line in lines)

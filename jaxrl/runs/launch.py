@@ -7,8 +7,6 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import jax
-
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.layout import Layout
 from jaxrl.runs import checkpoints, encoders, files, products
@@ -141,7 +139,7 @@ def with_shards_resolved(config: Config) -> Config:
         return config
     agent = config.unbound_agent
     common = math.gcd(*(getattr(agent, name) for name in agent.sharded_settings))
-    return config.changed({"shards": math.gcd(common, jax.device_count())})
+    return config.changed({"shards": math.gcd(common, devices.count())})
 
 
 def describe(population: Population, tasks: list[Task]) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from rich.filesize import decimal
 
-from jaxrl.engine import footprint, hosts, layout
+from jaxrl.engine import devices, footprint, hosts, layout
 from jaxrl.engine.layout import Layout
 from jaxrl.engine.member import Member
 from jaxrl.engine.program import Program, program_for
@@ -23,6 +23,7 @@ from jaxrl_envs.errors import require_extra
 
 # Beyond both of these, saving every finished wave would be a large part of a run's time.
 _MOST_KEPT_BYTES, _MOST_KEPT_BYTES_PER_STEP = 10**9, 2
+_SURELY_FITS = 8  # times an estimate of memory, which no compiler's plan has come near
 
 
 class Task(NamedTuple):
@@ -74,15 +75,13 @@ def _tasks(
     run, timetable, needs = (
         config.run,
         Timetable(config.run, config.agent),
-        _check(population, group),
+        check(population, group),
     )
     while first < group.stop:
         wave = kept.get(first)
         if wave is None:
             left = group.stop - first
-            fresh = fresh or layout.choose(
-                left, needs, width=run.members_per_device, shards=run.shards
-            )
+            fresh = fresh or _layout(population, first, left, run.members_per_device)
             wave = Wave(first=first, size=min(fresh.members, left))
             policies = _initial_policies(population, wave, needs.policy) if run.init_from else None
             yield Task(wave, fresh, needs, timetable, policies)
@@ -93,9 +92,27 @@ def _tasks(
                     f"start from its policies with init_from={folder.path}."
                 )
             width = wave.members_per_device
-            shape = layout.choose(wave.size, needs, width=width, shards=run.shards, at_once=True)
+            shape = _layout(population, first, wave.size, width, at_once=True)
             yield Task(wave, shape, needs, timetable, None)
         first += wave.size
+
+
+def _layout(
+    population: Population, first: int, members: int, width: int, at_once: bool = False
+) -> Layout:
+    """Tracing only estimates memory. Where an accelerator's is short, the compiler decides."""
+    signature, run = population.member(first).signature(), population.config(first).run
+    needs = footprint.measure(signature, run.eval_episodes)
+    while True:
+        shape = layout.choose(members, needs, width=width, shards=run.shards, at_once=at_once)
+        sharing, usable = shape.width * shape.shards // shape.shard_devices, layout.usable_memory()
+        if devices.on_cpu() or _SURELY_FITS * sharing * needs.bytes < usable:
+            return shape
+        program = program_for(signature, shape, run.eval_episodes, run.deterministic_gpu)
+        if (needed := program.needed_bytes()) <= usable:
+            return shape
+        # The next choice is narrower, or it is refused.
+        needs = needs._replace(working_bytes=-(-needed // sharing) - needs.state_bytes)
 
 
 def checkpoints_to_keep(asked: str, folder: Folder, tasks: list[Task]) -> str:
@@ -119,7 +136,8 @@ def checkpoints_to_keep(asked: str, folder: Folder, tasks: list[Task]) -> str:
     return asked
 
 
-def _check(population: Population, group: range) -> footprint.Footprint:
+def check(population: Population, group: range) -> footprint.Footprint:
+    """Refuse members whose parts do not fit each other, or give what one of them needs."""
     member, run = population.member(group.start), population.config(group.start).run
     try:
         hash(signature := member.signature())

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 import jaxrl_envs
 from jaxrl.agents.agent import Agent
+from jaxrl.engine import acting
 from jaxrl.networks.encoder import FrozenEncoder
 from jaxrl.runs import files, trees
 from jaxrl_envs import Box, Discrete, Space, UsageError
@@ -29,26 +31,27 @@ class Policy:
     env_steps: int
     encoder: FrozenEncoder | None = None  # that it was trained behind
 
-    def act(self, observations: ArrayLike, legal: ArrayLike | None = None) -> np.ndarray:
-        """An action for each of a batch of observations, among those that `legal` marks."""
-        batch = self._checked(observations)
-        if legal is None:
-            return np.array(_act(*self._on_device, batch))
-        preferences, mask = (
-            _preferences(self.agent, self.parameters, batch),
-            np.asarray(legal, bool),
+    def act(self, observations: ArrayLike, legal: ArrayLike | None = None) -> Any:
+        """An action for each of a batch of observations, among those that `legal` marks.
+
+        Under `jit` or `vmap` it gives a JAX array, and takes any leading axes or none.
+        """
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((observations, legal))):
+            return self.traced_act(jnp.asarray(observations), legal)
+        batch, mask = (
+            self._checked(observations),
+            None if legal is None else np.asarray(legal, bool),
         )
-        if preferences is None:
-            raise UsageError(f"{type(self.agent).__name__} takes no mask of legal actions.")
-        if mask.shape != preferences.shape or not mask.any(axis=1).all():
+        actions = _act(*self._on_device, batch, mask)
+        if mask is not None and not mask.any(axis=1).all():
             raise UsageError(
-                f"legal must be of shape {list(preferences.shape)}, with a true in every row."
+                f"legal must be of shape {list(mask.shape)}, with a true in every row."
             )
-        return np.where(mask, preferences, -np.inf).argmax(axis=1).astype(np.int32)
+        return actions if isinstance(actions, jax.core.Tracer) else np.array(actions)
 
     def action_values(self, observations: ArrayLike) -> np.ndarray:
         """[batch, actions], if the agent learns such values."""
-        values = _action_values(self.agent, self.parameters, self._checked(observations))
+        values = _action_values(self.exact_agent, self.parameters, self._checked(observations))
         if values is None:
             raise UsageError(f"{type(self.agent).__name__} has no action values.")
         return np.array(values)
@@ -70,10 +73,27 @@ class Policy:
         return np.concatenate([empty, *(_encode(encoder, part) for part in parts if len(part))])
 
     @functools.cached_property
+    def exact_agent(self) -> Agent:
+        """It multiplies in float32 however it was trained, so that it acts alike everywhere."""
+        return (
+            self.agent.replace(bfloat16=False) if "bfloat16" in self.agent.names() else self.agent
+        )
+
+    def traced_act(self, observations: jax.Array, legal: ArrayLike | None = None) -> jax.Array:
+        """`act` as JAX traces it, which the exports are made of too."""
+        parameters, encoder = jax.tree.map(jnp.asarray, (self.parameters, self.encoder))
+        with jax.default_matmul_precision("highest"):
+            if encoder and observations.shape[-3:] == encoder.frame_shape:
+                observations = encoder(observations)
+            mask = None if legal is None else jnp.asarray(legal, bool)
+            return acting.act(self.exact_agent, parameters, observations, mask)
+
+    @functools.cached_property
     def _on_device(self) -> tuple[Any, list[jax.Array]]:
         """Flattening the agent and sending its numbers would be most of a small batch's time."""
-        leaves, structure = jax.tree.flatten((self.agent, self.parameters))
-        return structure, jax.device_put(leaves)
+        leaves, structure = jax.tree.flatten((self.exact_agent, self.parameters))
+        with jax.ensure_compile_time_eval():  # it is kept, so it must hold no tracer
+            return structure, jax.device_put(leaves)
 
     @property
     def input_space(self) -> Space:
@@ -106,29 +126,29 @@ def _checked(observations: ArrayLike, space: Space) -> np.ndarray:
         raise UsageError(f"Observations must be of shape [{wanted}], not {list(batch.shape)}.")
     if isinstance(space, Discrete) and not space.contains(batch):
         raise UsageError(f"Observations must be whole numbers from 0 to {space.n - 1}.")
-    is_converted = space.dtype == "uint8" and batch.dtype != np.uint8
-    if is_converted and not np.array_equal(batch, batch.astype(np.uint8)):
-        raise UsageError("Observations must be bytes, as the environment gives them.")
-    return batch.astype(space.dtype, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        typed = batch.astype(space.dtype, copy=False)
+    if typed.dtype.kind == "f" and not np.isfinite(typed).all():
+        raise UsageError(f"Observations must be finite numbers, as {space.dtype}.")
+    if typed.dtype.kind != "f" and typed is not batch and not np.array_equal(batch, typed):
+        kind = "bytes" if space.dtype == "uint8" else space.dtype
+        raise UsageError(f"Observations must be {kind}, as the environment gives them.")
+    return typed
 
 
-_encode = jax.jit(FrozenEncoder.__call__)
+_encode = jax.jit(jax.default_matmul_precision("highest")(FrozenEncoder.__call__))
 
 
 @jax.jit(static_argnums=0)
-def _act(structure: Any, leaves: list[jax.Array], observations: jax.Array) -> jax.Array:
-    agent, parameters = structure.unflatten(leaves)
-    return agent.act(parameters, observations)
+@jax.default_matmul_precision("highest")
+def _act(structure: Any, leaves: list[jax.Array], observations: jax.Array, legal: Any) -> jax.Array:
+    return acting.act(*structure.unflatten(leaves), observations, legal)
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def _action_values(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array | None:
     return agent.action_values(parameters, observations)
-
-
-@jax.jit
-def _preferences(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array | None:
-    return agent.action_preferences(parameters, observations)
 
 
 def write_policies(path: Path, agent: Agent, policies: Any, env_steps: int) -> None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import pydantic
 
 from jaxrl_envs.env import Env
+from jaxrl_envs.registry import ENVIRONMENTS, find
 from jaxrl_envs.settings import fixed
 
 AnyEnv = TypeVar("AnyEnv", bound=Env)
@@ -34,4 +35,12 @@ def keyword_settings(function: Callable[..., Any], library: str) -> dict[str, An
 
 def subclass(base: type[AnyEnv], name: str, settings: Mapping[str, Any]) -> type[AnyEnv]:
     """A class for one of the library's environments, whose fields are that one's parameters."""
-    return pydantic.create_model(name, __base__=base, __module__=base.__module__, **settings)
+    made = pydantic.create_model(name, __base__=base, __module__=base.__module__, **settings)
+    made.__reduce__ = lambda env: (_remade, (name, vars(env)))  # type: ignore[method-assign]
+    return made
+
+
+def _remade(name: str, values: dict[str, Any]) -> Env:
+    """Pickle looks a class up in its module, where these are not."""
+    kind: Any = find("environment", name, ENVIRONMENTS)
+    return kind.model_construct(**values)

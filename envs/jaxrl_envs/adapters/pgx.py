@@ -49,6 +49,9 @@ _REFUSED = {
 }
 
 
+_in_32_bits = jax.enable_x64(False)  # pgx mixes its types under `jax_enable_x64`
+
+
 class Played(NamedTuple):
     inner: Any  # without its observation, which a search would have to keep for every node
     first: jax.Array  # [] pgx's number for whoever moved first, which it draws at random
@@ -70,16 +73,19 @@ class Pgx(Game):
     def action_space(self) -> Discrete:
         return Discrete(_example(self._name).legal_action_mask.size)
 
+    @_in_32_bits
     def reset(self, key: jax.Array) -> Played:
         inner = _make(self._name).init(key)
         return Played(_stripped(inner), jnp.int32(inner.current_player))
 
+    @_in_32_bits
     def step(self, key: jax.Array, state: Played, action: jax.Array) -> Step:
         inner = _make(self._name).step(self._whole(state), action)
         after = Played(_stripped(inner), state.first)
         over = inner.terminated | inner.truncated
         return self.result(state, after, inner.rewards[state.inner.current_player], over)
 
+    @_in_32_bits
     def observe(self, state: Played) -> jax.Array:
         seen = _make(self._name).observe(self._whole(state))
         return seen.astype(self.observation_space.dtype)
@@ -114,12 +120,14 @@ def factory(name: str) -> type[Pgx]:
 
 
 @functools.cache
+@_in_32_bits
 def _make(name: str) -> Any:
     with jax.ensure_compile_time_eval():  # pgx makes arrays as it imports a game
         return pgx.make(name)
 
 
 @functools.cache
+@_in_32_bits
 def _example(name: str) -> Any:
     game = _make(name)
     return jax.eval_shape(lambda: game.init(jax.random.key(0)))

@@ -1,0 +1,59 @@
+"""From names and settings to training as a pure function."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.api.configuring import Algorithm, Environment, configure
+from jaxrl.engine.job import Job
+from jaxrl.runs import plan, toml
+from jaxrl.runs.population import Population
+from jaxrl.runs.timetable import Timetable
+from jaxrl_envs import UsageError
+
+# A run's settings that would change what is learned, and what a job does in their place.
+_OF_A_HOST = {
+    "seed": "give the seed to job.train",
+    "seeds": "map job.train over seeds with jax.vmap",
+    "shards": "it runs on one device",
+    "init_from": "start from job.init",
+}
+
+
+def build(
+    algorithm: Algorithm,
+    environment: Environment,
+    /,
+    *,
+    preset: str | None = None,
+    env_params: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Job:
+    """The training that `train` would do for one seed, as pure functions. Nothing is compiled yet.
+
+    Args:
+        algorithm: A built-in name, `module:factory`, an `Agent` or its class.
+        environment: A built-in name, `module:factory`, an `Env` or its factory.
+        preset: The tuned settings to start from, if not the default ones.
+        env_params: The environment's parameters.
+        **settings: All else that `jaxrl config` lists. Numbers may be traced.
+    """
+    given = {f"env.{name}": value for name, value in (env_params or {}).items()} | settings
+    arrays = {name: given.pop(name) for name, x in dict(given).items() if isinstance(x, jax.Array)}
+    for name, instead in _OF_A_HOST.items():
+        if name in settings and (name not in ("seeds", "shards") or settings[name] != 1):
+            raise UsageError(f"A job has no setting {name}: {instead}.")
+    config = configure(algorithm, environment, toml.nested(given), preset=preset or "default")
+    population = Population(config.changed({"shards": 1}))
+    plan.check(population, range(1))
+
+    timetable, ends = Timetable(config.run, config.agent), []
+    done = timetable.warmup
+    while done < timetable.end:
+        ends.append(
+            done := min(timetable.log.after(done), timetable.evaluation.after(done), timetable.end)
+        )
+    agent, env, _ = population.member(0).as_arrays()
+    return Job(agent, env, np.float32(timetable.schedule), tuple(ends)).replace(**arrays)

@@ -1,0 +1,1 @@
+"""The plain functions that agents are written in. None knows of an agent, a file or a device."""

@@ -1,0 +1,36 @@
+"""The targets that values are moved toward."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxrl_envs import short_axes
+
+
+def of_actions(values: jax.Array, actions: jax.Array) -> jax.Array:
+    """Each row's value of its action. Unlike indexing, this leaves no scatter in the gradient."""
+    chex.assert_shape(values, (len(actions), None))
+    chosen = jnp.arange(values.shape[1], dtype=actions.dtype)[:, None] == actions
+    return short_axes.fold(jnp.add, jnp.where(chosen, values.T, 0))
+
+
+def next_value(values: jax.Array, chooser: jax.Array | None = None) -> jax.Array:
+    """Each row's best value, or that of the action that `chooser` prefers (van Hasselt 2016)."""
+    chex.assert_rank(values, 2)
+    if chooser is None:
+        return short_axes.fold(jnp.maximum, values.T)
+    chex.assert_equal_shape([values, chooser])
+    return of_actions(values, short_axes.argmax(chooser.T))
+
+
+def td_target(reward: jax.Array, discount: jax.Array, next_value: jax.Array) -> jax.Array:
+    """`discount` is 0 where the episode terminated, and γⁿ after n steps otherwise."""
+    chex.assert_equal_shape([reward, discount, next_value])
+    return reward + discount * next_value
+
+
+def smoothed(actions: jax.Array, noise: jax.Array, limit: ArrayLike) -> jax.Array:
+    """TD3's target actions (Fujimoto et al. 2018), which stay between −1 and 1."""
+    chex.assert_equal_shape([actions, noise])
+    return jnp.clip(actions + jnp.clip(noise, -limit, limit), -1, 1)

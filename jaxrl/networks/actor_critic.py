@@ -1,0 +1,122 @@
+"""An actor and its critics, which work with actions from −1 to 1."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+
+from jaxrl.networks.custom import checked_parameters
+from jaxrl.networks.extractor import NetworkSettings, product_type
+from jaxrl.networks.mlp import MLP, Mean
+from jaxrl_envs import Box, count, fixed
+
+
+class ActorCriticSettings(NetworkSettings):
+    batch_norm: bool = fixed(False, "In the actor, and in the critics until the action joins.")
+    action_layer: int = count(0, "The critics' hidden layer, from 0, that the action enters.", ge=0)
+    output_init: float = fixed(3e-3, "Last layers start within ± this; others ±1/√fan-in.", gt=0)
+
+    @pydantic.model_validator(mode="after")
+    def _fits_its_layers(self) -> Self:
+        if self.action_layer > len(self.hidden):
+            raise ValueError(
+                f"action_layer = {self.action_layer} is past the last layer of hidden."
+            )
+        if self.batch_norm and callable(self.network):
+            raise ValueError("batch_norm applies only to network = mlp.")
+        return self
+
+
+class Head(NamedTuple):
+    params: Any
+    statistics: Any  # batch normalisation's running ones
+
+
+@dataclasses.dataclass(frozen=True)
+class Heads:
+    """With `training`, batch normalisation uses the batch's statistics, and gives running ones."""
+
+    settings: ActorCriticSettings
+    actions: Box
+
+    @property
+    def action_size(self) -> int:
+        return math.prod(self.actions.shape)
+
+    def init_actor(self, key: jax.Array, features: jax.Array) -> Head:
+        return self._init(key, features, None)
+
+    def init_critic(self, key: jax.Array, features: jax.Array) -> Head:
+        return self._init(key, features, jnp.zeros((1, self.action_size), jnp.float32))
+
+    def actor(
+        self, head: Head, features: jax.Array, training: Mean | None = None
+    ) -> tuple[jax.Array, Any]:
+        """[batch, action_size], before the tanh; and the statistics."""
+        return self._apply(head, features, None, training)
+
+    def critics(
+        self, heads: tuple[Head, ...], features: jax.Array, actions: jax.Array, training: Mean
+    ) -> tuple[jax.Array, tuple[Any, ...]]:
+        """[critics, batch], and each one's statistics. Several take one product for each layer."""
+        if len(heads) == 1:
+            values, statistics = self._apply(heads[0], features, actions, training)
+            return values.T, (statistics,)
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *heads)
+        values, together = jax.vmap(lambda x: self._apply(x, features, actions, training))(stacked)
+        each = (jax.tree.map(lambda x, i=i: x[i], together) for i in range(len(heads)))
+        return values[..., 0], tuple(each)
+
+    def to_bounds(self, unit: jax.Array) -> jax.Array:
+        low, high = self.actions.bounds()
+        stretched = (low + high) / 2 + (high - low) / 2 * unit.reshape(unit.shape[0], *low.shape)
+        return jnp.clip(stretched, low, high)
+
+    def to_unit(self, actions: jax.Array) -> jax.Array:
+        low, high = self.actions.bounds()
+        unit = (2 * actions - low - high) / np.where(high > low, high - low, 1)
+        return unit.reshape(len(actions), -1)
+
+    def _init(self, key: jax.Array, features: jax.Array, actions: jax.Array | None) -> Head:
+        outputs, network = self.action_size if actions is None else 1, self.settings.network
+        if callable(network):
+            example = _joined(features, actions)
+            return Head(checked_parameters(network(outputs), outputs, key, example), {})
+        variables = self._mlp(outputs).init(key, features, actions)
+        return Head(variables["params"], variables.get("statistics", {}))
+
+    def _apply(
+        self, head: Head, features: jax.Array, actions: jax.Array | None, training: Mean | None
+    ) -> tuple[jax.Array, Any]:
+        """A critic if given actions, or else the actor."""
+        outputs, network = self.action_size if actions is None else 1, self.settings.network
+        if callable(network):
+            result = network(outputs).apply({"params": head.params}, _joined(features, actions))
+            return jnp.asarray(result), {}
+        result, changed = self._mlp(outputs).apply(
+            head._asdict(), features, actions, training, mutable="statistics"
+        )
+        return result, changed.get("statistics", {})
+
+    def _mlp(self, outputs: int) -> MLP:
+        shape = self.settings
+        return MLP(
+            shape.hidden,
+            outputs,
+            shape.layer_norm,
+            shape.batch_norm,
+            shape.action_layer,
+            shape.output_init,
+            product_type(shape.bfloat16),
+        )
+
+
+def _joined(features: jax.Array, actions: jax.Array | None) -> jax.Array:
+    """What a user's own network reads."""
+    if actions is None:
+        return features
+    return jnp.hstack([features.reshape(len(features), -1), actions])
