@@ -7,20 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from experiments.lab import Lab
+from jaxrl import statistics
 
 
 class Interval(NamedTuple):
-    """A value and its 95% interval. With so few seeds, a bootstrap's would be too narrow."""
+    """A value and its 95% interval, which is NaN where the seeds cannot give one."""
 
     value: float
     low: float
     high: float
 
     def __format__(self, spec: str) -> str:
-        if not 0 < self.high - self.low < math.inf:
+        if not self.high > self.low:
             return f"{self.value:{spec}}"
         return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
@@ -30,22 +30,13 @@ def exactly(value: float) -> Interval:
 
 
 def mean(scores: ArrayLike) -> Interval:
-    """Over seeds, with Student's interval."""
-    return difference(scores, [0.0, 0.0])
+    """Over seeds."""
+    return Interval(*statistics.mean_estimate(np.asarray(scores, float)))
 
 
 def difference(scores: ArrayLike, others: ArrayLike) -> Interval:
-    """Between two means over seeds, with Welch's interval."""
-    samples = [np.asarray(each, float) for each in (scores, others)]
-    value, sizes = samples[0].mean() - samples[1].mean(), np.array([len(x) for x in samples])
-    if sizes.min() < 2:
-        return Interval(value, -math.inf, math.inf)
-    variances = np.array([each.var(ddof=1) for each in samples]) / sizes
-    if not variances.any():
-        return exactly(value)
-    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    reach = stats.t.ppf(0.975, freedom) * variances.sum() ** 0.5
-    return Interval(value, value - reach, value + reach)
+    """Between two means over seeds."""
+    return Interval(*statistics.difference_estimate(scores, others))
 
 
 class Claim(NamedTuple):

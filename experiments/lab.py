@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import jaxrl
+from jaxrl import statistics
 
 FIRST_SEED = 100  # settings were chosen on lower seeds
 
@@ -31,7 +32,7 @@ class Arm(NamedTuple):
         steps = np.unique(metrics["env_steps"][logged])
         if np.isnan(self.run.returns).all():  # none came to the last evaluation
             steps = np.append(steps, self.run.config["total_steps"])
-        values = np.full((len(self.members), len(steps)), min(found[logged], default=np.nan))
+        values = np.full((len(self.members), len(steps)), statistics.lowest_seen(found))
         for row, member in zip(values, self.members, strict=True):
             own = logged & (metrics["member"] == member)
             row[np.searchsorted(steps, metrics["env_steps"][own])] = found[own]

@@ -1,23 +1,21 @@
-"""Statistics over seeds that a few outliers cannot sway, after Agarwal et al. (2021).
+"""Statistics over seeds and episodes, with 95% intervals that hold for as few as two of them.
 
-Each statistic reduces the last axis. Intervals are percentile bootstraps with a fixed seed, so the
-same data always gives the same report.
+The interquartile mean and the probability of improvement follow Agarwal et al. (2021). Their
+bootstrap does not, as it covers far too little below ten seeds. SciPy is imported on use, since
+training needs none of it.
 """
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-RESAMPLES = 2000
-_NORMAL_95 = 1.959964
-_MOST_DRAWS = 2**23  # resampled values held at once
+_TAIL = 0.025
+_CLEAR_EFFECT = 0.01  # a p-value; strict, since a report tests every setting
 
 
 class Estimate(NamedTuple):
-    """A value and its 95% interval, which is NaN where there is only one seed."""
+    """A value and its 95% interval, which is NaN where the scores cannot give one."""
 
     value: float
     low: float
@@ -31,14 +29,42 @@ def interquartile_mean(scores: ArrayLike) -> np.ndarray:
     return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
 
 
-def estimate(
-    scores: ArrayLike, statistic: Callable[[np.ndarray], np.ndarray] = interquartile_mean
-) -> Estimate:
+def estimate(scores: ArrayLike) -> Estimate:
+    """The interquartile mean, with Tukey and McLaughlin's standard error.
+
+    The scores are winsorised a little beyond the quartiles, as a cluster of failures that fills a
+    quarter of all seeds may by chance fill less of these.
+    """
+    ordered = np.sort(np.asarray(scores, float))
+    count = len(ordered)
+    clipped = max(count // 4 - int(count**0.5 / 2), 0)
+    winsorised = np.clip(ordered, ordered[clipped], ordered[-1 - clipped])
+    error = _standard_error(winsorised) * count / (count - 2 * (count // 4))
+    return Estimate(*map(float, _around(interquartile_mean(ordered), error, count - 2 * clipped)))
+
+
+def mean_estimate(scores: ArrayLike) -> Estimate:
+    """Of booleans, it is a proportion."""
     values = np.asarray(scores, float)
-    count = len(values)
-    blocks = np.array_split(_draws(count, 0), -(-RESAMPLES * count // _MOST_DRAWS))
-    resampled = np.concatenate([statistic(values[block]) for block in blocks])
-    return _estimate(float(statistic(values)), resampled, count > 1)
+    if np.asarray(scores).dtype == bool:
+        return Estimate(values.mean(), *proportion_interval(values.mean(), len(values)))
+    return Estimate(*map(float, mean_with_interval(values)))
+
+
+def mean_with_interval(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For [seeds, ...]: the mean at each point, and its interval's ends."""
+    return _around(curves.mean(axis=0), _standard_error(curves), len(curves))
+
+
+def difference_estimate(scores: ArrayLike, others: ArrayLike) -> Estimate:
+    """Between two means. Each keeps its own critical value (Banerjee 1961).
+
+    Welch's degrees of freedom cover too little when the seeds are few and the spreads unequal.
+    """
+    samples = [np.asarray(each, float) for each in (scores, others)]
+    reach = np.hypot(*(_critical_value(len(x)) * _standard_error(x) for x in samples)) or np.nan
+    value = samples[0].mean() - samples[1].mean()
+    return Estimate(float(value), float(value - reach), float(value + reach))
 
 
 def upper_median(scores: ArrayLike) -> np.ndarray:
@@ -47,41 +73,54 @@ def upper_median(scores: ArrayLike) -> np.ndarray:
     return ordered[..., ordered.shape[-1] // 2]
 
 
-def mean_estimate(scores: ArrayLike) -> Estimate:
-    """For many episodes. The interval is Wilson's for a proportion, and otherwise normal."""
-    values = np.asarray(scores, float)
-    if np.asarray(scores).dtype == bool:
-        return Estimate(values.mean(), *wilson_interval(values.mean(), len(values)))
-    reach = _NORMAL_95 * values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else np.nan
-    return Estimate(values.mean(), values.mean() - reach, values.mean() + reach)
-
-
 def median_estimate(scores: ArrayLike) -> Estimate:
     """The interval is two order statistics, so it assumes nothing of the distribution."""
+    from scipy import special
+
     ordered = np.sort(scores)
-    outside = round(len(ordered) / 2 - _NORMAL_95 * len(ordered) ** 0.5 / 2) - 1
+    outside = np.sum(special.bdtr(np.arange(len(ordered) // 2), len(ordered), 0.5) <= _TAIL) - 1
     low, high = ordered[[outside, -1 - outside]] if outside >= 0 else (np.nan, np.nan)
     return Estimate(float(upper_median(ordered)), float(low), float(high))
 
 
-def mean_with_interval(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For [seeds, points]: the mean at each point, and its interval's ends."""
-    low, high = np.percentile(_weights(len(curves), 0) @ curves, [2.5, 97.5], axis=0)
-    return curves.mean(axis=0), low, high
+def proportion_interval(share: float, trials: int) -> tuple[float, float]:
+    """Clopper and Pearson's exact interval. With draws among the trials it errs wide."""
+    from scipy import special
+
+    def low(hits: float) -> float:
+        return float(special.betaincinv(hits, trials - hits + 1, _TAIL)) if hits > 0 else 0.0
+
+    return low(share * trials), 1 - low((1 - share) * trials)
 
 
 def probability_of_improvement(scores: ArrayLike, others: ArrayLike) -> Estimate:
     """The chance that a seed of one beats a seed of the other; a tie counts half.
 
-    It is the Mann-Whitney U over the number of pairs.
+    It is the Mann-Whitney U over the number of pairs. Whatever the distributions, that varies no
+    more than a proportion of as many trials as the smaller side has seeds (van Dantzig 1951), so
+    it gets that proportion's mid-p interval.
     """
+    from scipy import optimize, special
+
     mine, theirs = np.asarray(scores, float), np.sort(np.asarray(others, float))
     below, not_above = np.searchsorted(theirs, mine, "left"), np.searchsorted(theirs, mine, "right")
-    shares = np.pad(np.cumsum(_weights(len(theirs), 1), axis=1), ((0, 0), (1, 0)))
-    beaten = (shares[:, below] + shares[:, not_above]) / 2
-    resampled = (_weights(len(mine), 0) * beaten).sum(axis=1)
-    value = float(np.mean(below + not_above) / 2 / len(theirs))
-    return _estimate(value, resampled, min(len(mine), len(theirs)) > 1)
+    value, trials = float(np.mean(below + not_above) / 2 / len(theirs)), min(len(mine), len(theirs))
+
+    def low(hits: float) -> float:
+        def excess(chance: float) -> float:
+            as_many = special.betainc(hits, trials - hits + 1, chance)
+            more = special.betainc(hits + 1, trials - hits, chance) if hits < trials else 0
+            return (as_many + more) / 2 - _TAIL
+
+        return optimize.brentq(excess, 0, 1) if hits > 0 else 0.0
+
+    return Estimate(value, low(value * trials), 1 - low((1 - value) * trials))
+
+
+def lowest_seen(*returns: ArrayLike) -> float:
+    """What a diverged seed counts as: to leave it out would reward diverging. NaN if none is."""
+    seen = np.concatenate([[], *map(np.ravel, returns)])
+    return float(min(seen[np.isfinite(seen)], default=np.nan))
 
 
 def elo(points: ArrayLike, games: float = np.inf) -> np.ndarray:
@@ -90,36 +129,58 @@ def elo(points: ArrayLike, games: float = np.inf) -> np.ndarray:
     return 400 * np.log10(share / (1 - share))
 
 
-def wilson_interval(share: float, trials: int) -> tuple[float, float]:
-    """The 95% interval of a proportion (Wilson 1927). With draws among the trials it errs wide."""
-    pull = _NORMAL_95**2 / trials
-    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
-    low, high = ((share + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
-    return (low if share > 0 else 0.0), (high if share < 1 else 1.0)
-
-
 def explained_share(scores: np.ndarray, groups: np.ndarray) -> float:
-    """The share of the variance that lies between groups, less what chance would put there (ω²)."""
+    """The share of the variance that lies between groups, less what chance would put there (ω²).
+
+    It is 0 unless an F test tells it from chance, and NaN if there is nothing to test it by.
+    """
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    total = float(np.sum((scores - scores.mean()) ** 2))
-    if total == 0 or len(sizes) == len(scores):
+    return _omega_squared(scores, (np.bincount(group, scores) / sizes)[group], len(sizes))
+
+
+def share_along(scores: np.ndarray, values: np.ndarray) -> float:
+    """As `explained_share`, for values that seldom repeat: by a polynomial in their ranks."""
+    levels, ranks = np.unique(values, return_inverse=True)
+    degree = min(max(len(scores) // 4, 1), 5, len(levels) - 1)
+    curve = np.polynomial.Polynomial.fit(ranks, scores, degree)
+    return _omega_squared(scores, curve(ranks), degree + 1)
+
+
+def _omega_squared(scores: np.ndarray, fitted: np.ndarray, parameters: int) -> float:
+    from scipy import special
+
+    spent, left = parameters - 1, len(scores) - parameters
+    if not (np.ptp(scores) and spent and left):
         return float("nan")
-    within = float(np.sum((scores - (np.bincount(group, scores) / sizes)[group]) ** 2))
-    noise = within / (len(scores) - len(sizes))
-    return max(0.0, (total - within - (len(sizes) - 1) * noise) / (total + noise))
+    total, residual = (float(np.sum((scores - each) ** 2)) for each in (scores.mean(), fitted))
+    noise = residual / left
+    if (
+        noise
+        and special.fdtrc(spent, left, max(total - residual, 0) / spent / noise) > _CLEAR_EFFECT
+    ):
+        return 0.0
+    return (total - residual - spent * noise) / (total + noise)
 
 
-def _estimate(value: float, resampled: np.ndarray, has_interval: bool) -> Estimate:
-    low, high = np.percentile(resampled, [2.5, 97.5]) if has_interval else (np.nan, np.nan)
-    return Estimate(value, float(low), float(high))
+def _standard_error(scores: np.ndarray) -> np.ndarray:
+    """Along the first axis. It is exactly 0 where all scores are equal, or there is only one."""
+    return (scores - scores[0]).std(axis=0, ddof=int(len(scores) > 1)) / len(scores) ** 0.5
 
 
-@functools.lru_cache(maxsize=4)
-def _draws(count: int, stream: int) -> np.ndarray:
-    """[resamples, count]: the indices in each resample."""
-    return np.random.default_rng(stream).integers(count, size=(RESAMPLES, count), dtype=np.int32)
+def _critical_value(count: int) -> float:
+    """Student's, which is for normal scores, widened to hold for the skewed ones that are usual.
+
+    A few seeds cannot show their own skew. The widening is the least that covers, in simulation, an
+    exponential tail, half the seeds at a ceiling, and three seeds in ten failing.
+    """
+    from scipy import special
+
+    return float(special.stdtrit(count - 1, 1 - _TAIL)) * (1 + 4.5 / max(count - 2, 3.5))
 
 
-def _weights(count: int, stream: int) -> np.ndarray:
-    """[resamples, count]: each value's share of each resample."""
-    return np.array([np.bincount(row, minlength=count) for row in _draws(count, stream)]) / count
+def _around(
+    value: np.ndarray, error: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Equal scores say nothing of how far another might lie, so they get no interval."""
+    reach = np.where(error > 0, _critical_value(count) * error, np.nan)
+    return value, value - reach, value + reach

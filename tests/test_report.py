@@ -1,13 +1,18 @@
+import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 from scipy import stats
 
 import jaxrl
 from helpers import TINY, tiny
 from jaxrl import UsageError
+from jaxrl.reports import charts
+from jaxrl.reports.contenders import fields
 from probes import Archer, Target
 
 HOSTILE = '<img src=x onerror="document.title=1">$^$'
@@ -16,7 +21,7 @@ HOSTILE = '<img src=x onerror="document.title=1">$^$'
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
-    search = {"learning_rate": [1e-4, 0.02, 1e30], "env.gravity": [9.8, 100]}
+    search = {"learning_rate": [1e-4, 0.02, 1e30], "target_period": [1, 100]}
     sweep = jaxrl.sweep(
         "dqn", "cartpole", search=search, out=folder / "sweep", progress=False, **TINY
     )
@@ -84,6 +89,51 @@ def test_runs_that_differ_only_in_seeds_are_pooled_and_no_code_is_imported(tmp_p
     text = jaxrl.report(tmp_path / "a", tmp_path / "b", out=tmp_path / "r.html").read_text("utf-8")
     assert "over 3 seeds" in text
     assert "There is no animation" in text
+
+
+def archery(search, **settings):
+    settings = {"total_steps": 32, "eval_episodes": 4, "final_seeds": 0} | settings
+    return jaxrl.sweep(Archer, Target, search=search, progress=False, **settings)
+
+
+def test_a_run_of_the_first_release_pools_with_todays_but_not_across_versions(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "data/format-1.zip", tmp_path)
+    old = jaxrl.open_run(tmp_path / "dqn")
+    new = jaxrl.train("dqn", "cartpole", config=old.folder.config, seed=1, progress=False)
+    assert new.config.keys() > old.config.keys()
+    (field,) = fields([old, new])
+    assert [list(each.seeds) for each in field.contenders] == [[1, 0]]
+
+    old.folder.summary.write_text(json.dumps(old.summary | {"environment_version": 0}))
+    (field,) = fields([jaxrl.open_run(old.path), new])
+    assert [each.name[-8:] for each in field.contenders] == ["(code 1)", "(code 2)"]
+    assert not field.is_ranked
+
+
+def test_only_configurations_of_one_task_are_compared(tmp_path):
+    grid = archery({"aim": [0, 1], "env.centre": [0, 3]}, final_seeds=2)
+    found = [(f.task, f.varied, f.contenders[0].settings["aim"]) for f in fields([grid])]
+    assert found == [({"env.centre": 0}, ["aim"], 0), ({"env.centre": 3}, ["aim"], 1)]
+    assert [sum(each.is_retrial for each in f.contenders) for f in fields([grid])] == [1, 1]
+    alone = archery({"env.centre": [1, 2]})
+    text = jaxrl.report(alone, out=tmp_path / "r.html").read_text("utf-8")
+    assert "they are not ranked" in text
+    assert "Which is better" not in text
+
+
+@pytest.mark.parametrize("trials", [8, 12, 40])
+def test_only_the_setting_that_matters_has_an_effect(trials):
+    search = {"aim": {"linear": [-1, 1]}, "step_size": {"log": [0.01, 1]}, "reckless": [-1, -2, 0]}
+    (field,) = fields([archery(search, trials=trials, seeds=3)])
+    shares = {name: charts.effect(name, field.contenders).share for name in search}
+    assert shares.pop("aim") > 0.8
+    assert not np.nan_to_num(list(shares.values())).any()
+
+
+def test_in_a_grid_the_seeds_show_the_noise():
+    (field,) = fields([archery({"aim": [0, 1], "step_size": [0.1, 1]})])
+    shares = [charts.effect(name, field.contenders).share for name in ("aim", "step_size")]
+    assert shares == pytest.approx([1, 0], abs=0.01)
 
 
 def test_mistakes(sources, tmp_path):

@@ -152,6 +152,16 @@ def test_a_faulty_submission_is_refused_with_the_reason(tmp_path, old, new, mess
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["net.js.txt", "NET.JS", "net.txt", "net"])
+def test_a_submission_is_known_under_any_name(tmp_path, name):
+    (tmp_path / name).write_text(SUBMISSION.replace("lanesSide = 1;", "lanesSide = f();"))
+    with pytest.raises(UsageError, match="lanesSide is not a plain number"):
+        jaxrl.evaluate(tmp_path / name)
+    (tmp_path / "notes.txt").write_text("Nothing to score.")
+    with pytest.raises(UsageError, match="neither a run folder nor a DeepTraffic submission"):
+        jaxrl.evaluate(tmp_path / "notes.txt")
+
+
 def test_eval_scores_a_file_with_a_window_as_the_original_does(tmp_path):
     """This network always speeds up, for which the original's median is 62.74 ± 0.28."""
     (tmp_path / "net.JS").write_text(SUBMISSION.replace("lanesSide = 1;", "lanesSide = one;"))

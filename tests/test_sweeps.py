@@ -1,8 +1,13 @@
 import contextlib
 import csv
+import functools
+import json
+import shutil
 import signal
+from unittest.mock import Mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -10,7 +15,9 @@ from scipy import stats
 import jaxrl
 from helpers import TINY, assert_close, finish, launch, tiny
 from jaxrl import UsageError
+from jaxrl.api.configuring import configure
 from jaxrl.engine import devices
+from jaxrl.sweeps.spec import Spec
 from probes import Archer, Target
 
 ARCHERY = {"total_steps": 32, "eval_episodes": 4, "progress": False}
@@ -23,7 +30,9 @@ def archery(search, **settings):
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):
     search = {"aim": [0, 0.5, 1], "arrows": [1, 2], "env.centre": [0.4, 2], "reckless": [0, 1]}
-    return archery(search, seeds=3, seed=5, out=tmp_path_factory.mktemp("grid"))
+    return archery(
+        search, rank_across=["env.centre"], seeds=3, seed=5, out=tmp_path_factory.mktemp("grid")
+    )
 
 
 def test_each_member_has_its_trials_settings(grid):
@@ -56,6 +65,91 @@ def test_the_ranking_and_the_winners_fresh_seeds(grid):
     assert jaxrl.load(grid).parameters[0] == 0.5 != jaxrl.load(grid, 0).parameters[0]
     again = jaxrl.train(Archer, Target, config=grid.path / "best.toml", progress=False)
     assert again.returns == pytest.approx([-0.01], abs=0.005)
+
+
+def test_each_task_has_its_own_winner(tmp_path):
+    sweep = archery({"env.centre": [0.5, 3], "aim": [0.5, 1]}, out=tmp_path, final_seeds=2)
+    ranks = [(t.task["env.centre"], t.settings["aim"], t.rank) for t in sweep.trials]
+    assert ranks == [(0.5, 0.5, 1), (0.5, 1, 2), (3, 1, 1), (3, 0.5, 2)]
+    assert (sweep.summary["best"], sweep.best) == (None, None)
+    for record, aim in zip(sweep.summary["winners"], (0.5, 1), strict=True):
+        assert record["settings"] == {"aim": aim}
+        assert jaxrl.load(tmp_path / record["folder"], trust=[Archer]).parameters[0] == aim
+        assert (tmp_path / f"{record['folder']}.toml").exists()
+    with pytest.raises(UsageError, match=r"best-0 for env.centre=0.5; .*best-3 for env.centre=3"):
+        jaxrl.load(sweep)
+
+
+def test_a_sweep_stands_for_the_usual_tasks_winner_however_easy_another_is():
+    sweep = archery({"env.centre": [2, 0.3], "aim": [1, 2]}, final_seeds=2)
+    best = sweep.summary["best"]
+    assert (best["task"], best["settings"]) == ({"env.centre": 0.3}, {"aim": 1})
+    assert sweep.trials[0].number == best["trial"]
+    assert jaxrl.load(sweep).parameters[0] == 1
+
+
+def test_a_task_with_one_trial_has_no_winner():
+    assert archery({"env.centre": [1, 2]}).summary["winners"] == []
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "environment", "task", "others"),
+    [
+        ("alphazero", "tic_tac_toe", {"opponent": ["random"]}, {"simulations": [2]}),
+        (
+            "vae",
+            "lane",
+            {"kl_weight": [0], "max_angle": [1], "max_offset": [0.1]},
+            {"latents": [2]},
+        ),
+        ("dqn", "deeptraffic", {"env.cars": [2]}, {"env.action_cost": [0], "env.lanes_side": [1]}),
+    ],
+)
+def test_which_settings_change_the_task(algorithm, environment, task, others):
+    spec = Spec.checked(configure(algorithm, environment, {}), task | others, {})
+    assert list(spec.task_dimensions) == list(task)
+
+
+def test_a_sweep_gives_one_policy_and_never_a_half_trained_one(grid, tmp_path):
+    assert grid.policy().parameters[0] == jaxrl.load(grid).parameters[0] == 0.5
+    stopped = shutil.copytree(grid.path, tmp_path / "stopped")
+
+    def unfinish(folder):
+        summary = json.loads((folder / "summary.json").read_text()) | {"finished": False}
+        (folder / "summary.json").write_text(json.dumps(summary))
+
+    summary = {k: value for k, value in grid.summary.items() if k not in ("best", "winners")}
+    (stopped / "summary.json").write_text(json.dumps(summary))
+    unfinish(stopped / "best")
+    sweep = jaxrl.open_run(stopped, trust=[Archer, Target])
+    assert sweep.choose(None) == (sweep, grid.trials[0].members[0])
+    assert jaxrl.evaluate(sweep)["member"] == grid.trials[0].members[0]
+    with pytest.raises(UsageError, match="no winner yet"):
+        jaxrl.train(Archer, Target, init_from=stopped, **ARCHERY)
+    unfinish(stopped)
+    with pytest.raises(UsageError, match=r"no winner yet. Run: jaxrl resume"):
+        jaxrl.load(stopped, trust=[Archer])
+
+
+class Gambler(Archer):
+    """A `reckless` share of its seeds diverge."""
+
+    def init(self, key):
+        return jnp.where(jax.random.uniform(key, (1,)) < self.reckless, jnp.nan, self.aim)
+
+
+def test_a_diverged_seed_counts_against_its_trial_and_the_winner():
+    search = {"aim": [0.3, 2.3]}
+    gamble = functools.partial(jaxrl.sweep, Gambler, Target, search=search, reckless=0.5, **ARCHERY)
+    many = gamble(seeds=8, final_seeds=0)
+    lost = np.isnan(many.returns[:8])
+    assert many.trials[0].return_mean == pytest.approx(-4 * lost.mean(), abs=0.01)
+    lucky = next(seed for seed in range(7) if lost[seed + 1] and not lost[seed])
+    sweep = gamble(seed=lucky, seeds=1, final_seeds=8)
+    best = sweep.summary["best"]
+    assert 0 < best["diverged"] < 8
+    assert best["return_mean"] == pytest.approx(-4 * best["diverged"] / 8, abs=0.01)
+    assert sweep.policy().parameters[0] == pytest.approx(0.3)  # its first seed diverged
 
 
 def test_its_own_file_repeats_a_sweep_and_nothing_is_overwritten(grid):
@@ -150,6 +244,22 @@ def test_optuna_closes_in_and_resumes_as_if_unbroken(tmp_path):
     assert jaxrl.resume(tmp_path, trust=[Archer, Target]).tidy_csv() == whole.tidy_csv()
 
 
+@pytest.mark.extra
+def test_optuna_serves_each_task_and_spreads_its_batches(monkeypatch):
+    import optuna
+
+    monkeypatch.setattr(
+        optuna.samplers, "TPESampler", spy := Mock(wraps=optuna.samplers.TPESampler)
+    )
+    search = {"aim": {"linear": [-6, 6]}, "env.centre": [-4, 9]}
+    trials = archery(search, final_seeds=0, **ADAPTIVE).population.trials
+    for centre, best in ((-4, -4), (9, 6)):
+        aims = np.array([trial["aim"] for trial in trials if trial["env.centre"] == centre])
+        assert len(aims) == 24
+        assert np.median(np.abs(aims[-12:] - best)) < 3
+    assert spy.call_args.kwargs["constant_liar"]
+
+
 @pytest.mark.slow
 @pytest.mark.cpu
 @pytest.mark.parametrize(
@@ -192,6 +302,11 @@ jaxrl.sweep("probes:Archer", "probes:Target", search={search}, out={str(tmp_path
         ("[search]\ntau = {log = [0, 1]}", "search.tau: a logarithmic range cannot start at 0"),
         ("[search]\ntau = {logg = [0, 1]}", "search.tau: .*Did you mean 'log'"),
         ("[search]\ntau = {log = [0.1, 1]}", "search.tau: a grid needs points"),
+        ('rank_across = ["env.mass"]\n[search]\ntau = [1]', "rank_across 'env.mass'"),
+        (
+            'method = "optuna"\ntrials = 4\n[search]\nenv.gravity = {linear = [1, 2]}',
+            "search.env.gravity changes the task",
+        ),
         ("[search]\nseed = [1, 2]", "search.seed: it is common to all"),
         ('[search]\nnetwork = ["os:getcwd"]', "--trust os:getcwd"),
         ('method = "random"\n[search]\ntau = [1]', "needs trials"),

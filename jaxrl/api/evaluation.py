@@ -20,6 +20,7 @@ from jaxrl.runs.scores import reported_scores
 from jaxrl.runs.settings import MAX_EPISODES
 from jaxrl.search import random_action
 from jaxrl.search.planning import MAX_SIMULATIONS
+from jaxrl.sweeps.results import open_folder
 from jaxrl_envs import Discrete, Env, UsageError, fixed, make
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import unknown
@@ -75,7 +76,7 @@ def evaluate(
     A searching agent also takes `simulations` and `search`. In a game, it plays `opponent` after
     `opening_moves` random moves, or chooses its moves in the file `positions`.
 
-    `path` may be a DeepTraffic submission (.js), whose settings can be given under its own names.
+    `path` may be a DeepTraffic submission, whose settings can be given under its own names.
     With `baseline`, a hand-written policy plays instead, and `path` may name an environment.
     """
     devices.set_up()
@@ -93,13 +94,26 @@ def evaluate(
         scores = _of_baseline(
             env.for_evaluation(), str(settings.pop("baseline")).lower(), EpisodeSettings(**settings)
         )
-    elif not is_folder and place.suffix.lower() == ".js":
+    elif not is_folder and _is_a_submission(place):
         scores = _of_submission(place, env_params, settings)
     else:
         chosen = EvalSettings(**settings)
         run, member = open_run(path, trust=trust).choose(member)
         scores = _of_policy(run, member, snapshot, env_params, chosen)
     return scores | {"device": devices.hardware()["device"]}
+
+
+def _is_a_submission(file: Path) -> bool:
+    """Browsers and editors save net.js under other names, so its content decides."""
+    if ".js" in map(str.lower, file.suffixes):
+        return True
+    if not file.is_file():
+        return False
+    from jaxrl.submissions import reading
+
+    if not reading.looks_like_one(file):
+        raise UsageError(f"{file} is neither a run folder nor a DeepTraffic submission.")
+    return True
 
 
 def _of_baseline(env: Env, name: str, chosen: EpisodeSettings) -> dict[str, Any]:
@@ -173,7 +187,7 @@ def _in_match(subject: Member, parameters: Any, chosen: EvalSettings, run: Run) 
     elif not Path(name).expanduser().is_dir():
         raise UsageError(f"The opponent {name!r} is not random, mcts:SIMULATIONS or a run folder.")
     else:
-        other, member = Run(name, run.population.base.code).choose(chosen.opponent_member)
+        other, member = open_folder(name, run.population.base.code).choose(chosen.opponent_member)
         policy = other.policy(member, chosen.opponent_snapshot)
         simulations = chosen.opponent_simulations
         theirs = SubjectSettings(

@@ -7,10 +7,9 @@ from typing import Any
 from jaxrl.api.subject import SubjectSettings
 from jaxrl.runs import animation
 from jaxrl.runs.code import Code
-from jaxrl.runs.folder import Folder
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.run import Run
-from jaxrl.sweeps.results import Sweep
+from jaxrl.sweeps.results import open_folder
 from jaxrl_envs import UsageError, count
 
 Source = Run | Path | str
@@ -25,7 +24,7 @@ def open_run(path: Source, /, *, trust: Iterable[Any] = ()) -> Run:
     """A stored run or sweep. `trust` lists the user's own code that it names."""
     if isinstance(path, Run):
         return path
-    return (Sweep if Folder(path).sweep.exists() else Run)(path, Code(trust))
+    return open_folder(path, Code(trust))
 
 
 def load(

@@ -36,8 +36,8 @@ def sweep(
     """Run `sweep(FILE)` or `sweep(algorithm, environment, search={...})`, and give the `Sweep`.
 
     `settings` are the keys of a sweep file: `search`, `method`, `trials`, `batch`, `final_seeds`,
-    `preset`, and those of a run. They override the file's. With `dry_run`, nothing is trained or
-    written, and the result is a `Forecast`. The other arguments are as in `train`.
+    `rank_across`, `preset`, and those of a run. They override the file's. With `dry_run`, nothing
+    is trained or written, and the result is a `Forecast`. The other arguments are as in `train`.
     """
     devices.set_up()
     code = Code(trust)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
-from jaxrl import presets
+from jaxrl import presets, statistics
 from jaxrl.agents import ALGORITHMS
 from jaxrl.engine import hosts
 from jaxrl.runs import toml
@@ -16,6 +16,7 @@ from jaxrl.runs.launch import describe
 from jaxrl.runs.run import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl.sweeps.sweeping import Forecast
+from jaxrl.sweeps.tasks import in_words
 from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import LIBRARIES, find
 
@@ -62,14 +63,17 @@ def results(run: Run, as_json: bool) -> None:
     ]
     if len(rows) <= _MEMBERS_LISTED:
         print(table([("member", "seed", "status", "return"), *rows]))
-    scored = returns[~np.isnan(returns)]
-    if len(returns) > 1 and scored.size:
+    diverged = np.isnan(returns)
+    floor = statistics.lowest_seen(returns, run.metrics["eval_return"])
+    if len(returns) > 1 and not diverged.all():
+        scores = np.where(diverged, floor, returns)
         print(
-            f"Return over {scored.size:,} members: mean {scored.mean():.5g}, median "
-            f"{np.median(scored):.5g}, lowest {scored.min():.5g}"
+            f"Return over {len(scores):,} members: mean {scores.mean():.5g}, median "
+            f"{np.median(scores):.5g}, lowest {scores.min():.5g}"
         )
-    if diverged := len(returns) - scored.size:
-        print(f"{diverged:,} of {len(returns):,} members diverged.")
+    if diverged.any():
+        counted = "" if diverged.all() else f" Each counts as {floor:.5g}, the lowest return seen."
+        print(f"{diverged.sum():,} of {len(returns):,} members diverged.{counted}")
     print(
         f"{summary['env_steps']:,} steps and {summary['updates']:,} updates per member in "
         f"{summary['train_seconds']:.2f} s, after {summary['compile_seconds']:.1f} s of compilation"
@@ -78,33 +82,40 @@ def results(run: Run, as_json: bool) -> None:
 
 
 def _ranking(sweep: Sweep) -> None:
-    trials, best = sweep.trials, sweep.summary["best"]
+    trials, tasks = sweep.trials, len(sweep.rankings)
     header = ("rank", "trial", "members", "return", "std", "curve", "status", *trials[0].settings)
+    listed = [trial for trial in trials if trial.rank <= max(_TRIALS_LISTED // tasks, 1)]
     rows = [
         (
-            *(rank, trial.number, _span(trial.members)),
+            *(trial.rank, trial.number, _span(trial.members)),
             *map(_number, (trial.return_mean, trial.return_std, trial.curve_mean)),
             trial.status,
             *map(toml.spelled, trial.settings.values()),
         )
-        for rank, trial in enumerate(trials[:_TRIALS_LISTED], 1)
+        for trial in listed[:_TRIALS_LISTED]
     ]
     print(table([header, *rows]))
+    if tasks > 1:
+        print(f"Ranks are within each of {tasks:,} tasks, set by {', '.join(trials[0].task)}.")
     diverged = sum(trial.status == "diverged" for trial in trials)
     print(f"All {len(trials):,} trials ({diverged:,} diverged) are in {sweep.path / 'results.csv'}")
-    if best is None:
-        if diverged == len(trials):
-            print("Every trial diverged, so there is no winner.")
-        return
-    interval = best["return_interval"] and " (95% interval {:.5g} to {:.5g})".format(
-        *best["return_interval"]
-    )
-    lost = f", less {best['diverged']} that diverged" if best["diverged"] else ""
+    if diverged == len(trials):
+        print("Every trial diverged, so there is no winner.")
+    for record in sweep.summary.get("winners") or filter(None, [sweep.summary["best"]]):
+        _winner(record, sweep)
+
+
+def _winner(record: Mapping[str, Any], sweep: Sweep) -> None:
+    ends, diverged = record["return_interval"], record["diverged"]
+    interval = " (95% interval {:.5g} to {:.5g})".format(*ends) if ends else ""
+    task = f" with {in_words(record['task'])}," if record.get("task") else ""
+    counted = "count as the lowest return seen" if "task" in record else "are left out"
+    lost = f", of which {diverged} diverged and {counted}" if diverged else ""
     print(
-        f"Trial {best['trial']} on {len(best['seeds'])} fresh seeds{lost}: "
-        f"{_number(best['return_mean']) or 'no score'}{interval or ''}"
+        f"Trial {record['trial']}{task} on {len(record['seeds'])} fresh seeds{lost}: "
+        f"{_number(record['return_mean']) or 'no score'}{interval}"
     )
-    print(f"Its settings, for train --config: {sweep.path / 'best.toml'}")
+    print(f"Its settings, for train --config: {sweep.path / record.get('folder', 'best')}.toml")
 
 
 def forecast(planned: Forecast, as_json: bool) -> None:
@@ -136,7 +147,7 @@ def forecast(planned: Forecast, as_json: bool) -> None:
             g["members"],
             g["waves"],
             decimal(g["wave_bytes"]),
-            " ".join(f"{k}={toml.spelled(v)}" for k, v in g["settings"].items()),
+            in_words(g["settings"]),
         )
         for g in groups
     ]

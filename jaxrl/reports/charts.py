@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ class Effect(NamedTuple):
 def curves(contenders: Sequence[Contender], against: str) -> str:
     """The mean evaluation against `steps` or `seconds`, with its interval."""
     figure, axes = _figure(5.4, 3.3)
+    seen: list[float] = []
     for contender, colour in zip(contenders, COLOURS, strict=False):
         seeds = list(contender.seeds.values())
         at = max((getattr(seed, against) for seed in seeds), key=len)
@@ -51,12 +53,13 @@ def curves(contenders: Sequence[Contender], against: str) -> str:
             for seed in seeds
         ]
         mean, low, high = statistics.mean_with_interval(np.array(lines))
+        seen += [np.min(lines), np.max(lines)]
         axes.plot(at, mean, color=colour, marker="o" if len(at) < 3 else "", linewidth=1.6)
         axes.fill_between(
             at, low, high, color=colour, alpha=0.25 / len(contenders) ** 0.6, linewidth=0
         )
     label = "environment steps" if against == "steps" else "seconds of training"
-    axes.set(xlabel=label, ylabel="greedy return", xlim=(0, None))
+    axes.set(xlabel=label, ylabel="greedy return", xlim=(0, None), ylim=_around(seen))
     if against == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return svg_url(figure)
@@ -78,6 +81,7 @@ def intervals(contenders: Sequence[Contender]) -> str:
         range(len(contenders)), [_short(c.name, 36) for c in contenders], parse_math=False
     )
     axes.set(xlabel="final return", ylim=(len(contenders) - 0.5, -0.5))
+    axes.set_xlim(_around([score for each in contenders for score in each.scores]))
     return svg_url(figure)
 
 
@@ -107,14 +111,29 @@ def effect(setting: str, contenders: Sequence[Contender]) -> Effect:
     level_means = [np.mean(np.array(means)[level == each]) for each in centres]
     axes.plot(list(centres.values()), level_means, "o-", color=COLOURS[3], markersize=4)
     axes.set_ylabel("mean final return")
-    scores = np.concatenate([each.scores for each in having])
-    if len(having) == len(centres):  # one configuration a level: only its seeds show the noise
-        share = statistics.explained_share(
-            scores, np.repeat(level, [len(c.scores) for c in having])
-        )
-    else:
-        share = statistics.explained_share(np.array(means), level)
-    return Effect(setting, share, svg_url(figure))
+    return Effect(setting, _share(setting, having), svg_url(figure))
+
+
+def _share(setting: str, contenders: Sequence[Contender]) -> float:
+    """Of the variance, the part that one setting explains.
+
+    Seeds count as independent only where each level meets the same other settings, as in a grid.
+    Elsewhere a configuration's seeds share the effects of all its settings, and count as one.
+    """
+    values = [each.settings[setting] for each in contenders]
+    levels = {value: index for index, value in enumerate(dict.fromkeys(values))}
+    level, others = np.array([levels[value] for value in values]), [Counter[Any]() for _ in levels]
+    for index, each in zip(level, contenders, strict=True):
+        others[index][frozenset((each.settings | {setting: None}).items()), each.code] += 1
+    if all(each == others[0] for each in others):
+        scores = [each.scores for each in contenders]
+        of_seeds = np.repeat(level, [len(each) for each in scores])
+        if len(of_seeds) > len(levels):
+            return statistics.explained_share(np.concatenate(scores), of_seeds)
+    means = np.array([each.scores.mean() for each in contenders])
+    if all(isinstance(value, float) for value in values) and 2 * len(levels) > len(values) > 2:
+        return statistics.share_along(means, np.array(values))
+    return statistics.explained_share(means, level)
 
 
 def text(value: Any) -> str:
@@ -127,6 +146,13 @@ def text(value: Any) -> str:
             else f"{value:.5g}"
         )
     return str(value)
+
+
+def _around(scores: Sequence[float]) -> tuple[float, float]:
+    """An axis's limits. The interval of a few seeds is so wide that it would flatten the rest."""
+    low, high = min(scores, default=0), max(scores, default=0)
+    margin = 0.15 * (high - low) or 1
+    return low - margin, high + margin
 
 
 def _short(label: str, length: int) -> str:

@@ -2,21 +2,29 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxrl import statistics
+from jaxrl.agents import ALGORITHMS
 from jaxrl.runs import toml
 from jaxrl.runs.run import Run
+from jaxrl.runs.settings import RunSettings
 from jaxrl.sweeps.results import Sweep, spelled
+from jaxrl.sweeps.tasks import task_of
+from jaxrl_envs import ENVIRONMENTS, UsageError
+from jaxrl_envs.registry import find
+from jaxrl_envs.settings import Settings
 
 # These say nothing about what is learned, so runs that differ only in them are pooled.
 _INCIDENTAL = (
     *("seed", "seeds", "members_per_device", "log_every", "eval_every", "eval_episodes"),
     *("snapshot_every", "checkpoint_every", "checkpoints", "tensorboard", "deterministic_gpu"),
 )
+_MOST_TASKS = 12  # that get a section of their own, in one environment
+_Thing = TypeVar("_Thing")
 
 
 class Seed(NamedTuple):
@@ -33,6 +41,8 @@ class Contender:
     name: str
     settings: dict[str, Any]
     seeds: dict[int, Seed]  # by seed, so that a repeated run is not counted twice
+    task: dict[str, Any]  # all that decides what a score means
+    code: Hashable  # the versions of what trained it
     is_retrial: bool = False  # a sweep's winner, on fresh seeds
     floor: float = np.nan  # the score given to a diverged seed
 
@@ -55,68 +65,131 @@ class Contender:
 
 
 class Field(NamedTuple):
-    """The contenders in one environment, best first."""
+    """The contenders in one task, best first; or those that each have a task to themselves."""
 
     environment: str
+    task: dict[str, Any]  # where it differs from the environment's other fields
     contenders: list[Contender]
     varied: list[str]  # the settings in which they differ
-    unfinished: int  # members left out
+    is_ranked: bool
+    unfinished: int  # members left out, in the whole environment
 
 
 def fields(runs: Sequence[Run]) -> list[Field]:
-    by_environment: dict[str, list[Run]] = {}
-    for run in runs:
-        by_environment.setdefault(str(run.config["environment"]), []).append(run)
-    return [_field(environment, found) for environment, found in by_environment.items()]
+    by_environment = _grouped(runs, lambda run: run.config["environment"])
+    return [field for found in by_environment for field in _fields(found)]
 
 
-def _field(environment: str, runs: Sequence[Run]) -> Field:
-    pooled: dict[tuple[str, bool], Contender] = {}
-    for run in runs:
-        for each in _contenders(run, prefixed=len(runs) > 1):
-            key = repr(sorted(each.settings.items())), each.is_retrial
-            first = pooled.setdefault(key, each)
-            if first is not each:
-                first.name, first.seeds = f"{first.name} + {each.name}", each.seeds | first.seeds
-    contenders = [each for each in pooled.values() if each.seeds]
-    seen = [
-        np.append(seed.returns, seed.score) for each in contenders for seed in each.seeds.values()
-    ]
-    finite = [value for value in np.concatenate([[], *seen]) if np.isfinite(value)]
-    for each in contenders:
-        each.floor = min(finite, default=0.0)
-    contenders.sort(key=lambda each: (-each.iqm.value, -each.scores.mean(), -each.curve_mean))
-    names = dict.fromkeys(name for each in contenders for name in each.settings)
-    varied = [
-        name
-        for name in names
-        if len({repr(each.settings[name]) for each in contenders if name in each.settings}) > 1
-    ]
+def _fields(runs: Sequence[Run]) -> Iterator[Field]:
+    environment, contenders = str(runs[0].config["environment"]), _pooled(runs)
+    if not contenders:
+        raise UsageError(f"No member has finished on {environment}. Run jaxrl resume first.")
+    differing = _varied([each.task for each in contenders])
+    tasks = _grouped(contenders, lambda each: tuple(each.task.get(name) for name in differing))
+    for rivals in tasks:
+        _rank(rivals)
+    contested = [rivals for rivals in tasks if sum(not each.is_retrial for each in rivals) > 1]
+    others = [rivals for rivals in tasks if not any(rivals is r for r in contested[:_MOST_TASKS])]
     statuses = [member["status"] for run in runs for member in run.summary["members"]]
-    return Field(environment, contenders, varied, statuses.count("unfinished"))
+    for groups in [*([rivals] for rivals in contested[:_MOST_TASKS]), others]:
+        if together := [each for rivals in groups for each in rivals]:
+            task = together[0].task if len(groups) == 1 else {}
+            yield Field(
+                environment,
+                {name: task[name] for name in differing if name in task},
+                together,
+                _varied([each.settings for each in together]),
+                len(groups) == 1,
+                statuses.count("unfinished"),
+            )
 
 
-def _contenders(run: Run, prefixed: bool) -> Iterator[Contender]:
+def _pooled(runs: Sequence[Run]) -> list[Contender]:
+    """Runs are one contender if they have the same settings, task and code."""
+    across = [name for run in runs if isinstance(run, Sweep) for name in run.settings.rank_across]
+    found = [each for run in runs for each in _contenders(run, len(runs) > 1, across) if each.seeds]
+    pooled = [
+        dataclasses.replace(
+            same[0],
+            name=" + ".join(each.name for each in same),
+            seeds={seed: each.seeds[seed] for each in reversed(same) for seed in each.seeds},
+        )
+        for same in _grouped(found, lambda c: (frozenset(c.settings.items()), c.code, c.is_retrial))
+    ]
+    for of_algorithm in _grouped(pooled, lambda each: each.settings["algorithm"]):
+        codes = _grouped(of_algorithm, lambda each: each.code)
+        for number, of_code in enumerate(codes if len(codes) > 1 else (), 1):
+            for each in of_code:
+                each.name += f" (code {number})"
+    return pooled
+
+
+def _rank(rivals: list[Contender]) -> None:
+    seeds = [seed for each in rivals for seed in each.seeds.values()]
+    floor = statistics.lowest_seen([seed.score for seed in seeds], *(s.returns for s in seeds))
+    for each in rivals:
+        each.floor = float(np.nan_to_num(floor))
+    rivals.sort(key=lambda each: (-each.iqm.value, -each.scores.mean(), -each.curve_mean))
+
+
+def _grouped(things: Iterable[_Thing], key: Callable[[_Thing], Hashable]) -> list[list[_Thing]]:
+    groups: dict[Hashable, list[_Thing]] = {}
+    for thing in things:
+        groups.setdefault(key(thing), []).append(thing)
+    return list(groups.values())
+
+
+def _varied(documents: Sequence[dict[str, Any]]) -> list[str]:
+    """A missing setting is another algorithm's. A missing parameter is a value of its own."""
+    return [
+        name
+        for name in dict.fromkeys(name for each in documents for name in each)
+        if len({d.get(name) for d in documents if name in d or name.startswith("env.")}) > 1
+    ]
+
+
+def _contenders(run: Run, prefixed: bool, rank_across: Sequence[str]) -> Iterator[Contender]:
     population, seeds, name = run.population, _seeds(run), run.path.resolve().name
-    count = population.base.run.seeds
+    count, version = population.base.run.seeds, run.summary["environment_version"]
+    code, defaults = getattr(run, "code_versions", version), _defaults(run.config)
     for trial in range(len(population.trials)):
         label = f"{name}: " * prefixed + f"trial {trial}" if isinstance(run, Sweep) else name
         members = [m for m in range(trial * count, (trial + 1) * count) if m in seeds]
-        document = population.config(trial * count).document
-        yield Contender(label, _flat(document), {population.seed(m): seeds[m] for m in members})
-    if isinstance(run, Sweep) and run.best:
-        (again,) = _contenders(run.best, prefixed=False)
-        label = f"{name}: " * prefixed + f"trial {run.trials[0].number}, fresh seeds"
-        yield dataclasses.replace(again, name=label, is_retrial=True)
+        settings = _flat(toml.merged(defaults, population.config(trial * count).document))
+        task = task_of(settings, run.config, rank_across) | {"version": version}
+        own = {population.seed(member): seeds[member] for member in members}
+        yield Contender(label, settings, own, task, (version, code))
+    for won, folder in run.winners if isinstance(run, Sweep) else ():
+        if retrial := run.finished_run(folder):
+            (again,) = _contenders(retrial, False, rank_across)
+            label = f"{name}: " * prefixed + f"trial {won.number}, fresh seeds"
+            yield dataclasses.replace(again, name=label, is_retrial=True)
+
+
+def _defaults(document: toml.Document) -> toml.Document:
+    """A setting added since a run was stored had its default there. No user's code is imported."""
+
+    def of(owner: Any) -> dict[str, Any]:
+        known = isinstance(owner, type) and issubclass(owner, Settings)
+        return {name: owner.model_fields[name].default for name in owner.names()} if known else {}
+
+    def built_in(kind: str, registry: dict[str, str]) -> Any:
+        return find(kind, document[kind], registry) if document[kind] in registry else None
+
+    env = of(built_in("environment", ENVIRONMENTS))
+    return of(RunSettings) | of(built_in("algorithm", ALGORITHMS)) | {"env": env}
 
 
 def _flat(document: toml.Document) -> dict[str, Any]:
-    parameters = {f"env.{name}": value for name, value in document.get("env", {}).items()}
+    parameters = {f"env.{name.lower()}": value for name, value in document["env"].items()}
     flat = {name: value for name, value in document.items() if name not in (*_INCIDENTAL, "env")}
+    if flat["schedule_steps"] == flat["total_steps"]:
+        flat["schedule_steps"] = 0
     # As floats, so that 10 in one file equals 10.0 in another.
     return {
         name: float(value) if type(value) is int else spelled(value)
         for name, value in (flat | parameters).items()
+        if value is not None
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl import statistics
 from jaxrl.reports import charts
-from jaxrl.reports.contenders import Field, Seed, fields
+from jaxrl.reports.contenders import Contender, Field, Seed, fields
 from jaxrl.runs.run import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError
@@ -19,14 +19,16 @@ _MOST_EFFECTS = 12
 
 def html(runs: Sequence[Run], animate: Callable[[Seed], bytes]) -> str:
     found = fields(runs)
-    for field in (field for field in found if not field.contenders):
-        raise UsageError(f"No member has finished on {field.environment}. Run jaxrl resume first.")
+    firsts = {field.environment: field for field in reversed(found)}  # each animation compiles
     return filled(
         "report.html",
         title=", ".join(dict.fromkeys(run.population.title for run in runs)),
-        sections=[_section(field, animate) for field in found],
+        sections=[
+            _section(field)
+            | (_animation(field, animate) if field is firsts[field.environment] else {})
+            for field in found
+        ],
         sources=[_source(run) for run in runs],
-        resamples=statistics.RESAMPLES,
     )
 
 
@@ -37,24 +39,30 @@ def filled(template: str, **values: Any) -> str:
     return pages.get_template(template).render(colours=charts.COLOURS, **values)
 
 
-def _section(field: Field, animate: Callable[[Seed], bytes]) -> dict[str, Any]:
-    retrials = [each for each in field.contenders if each.is_retrial]
-    searched = [each for each in field.contenders if not each.is_retrial]
-    shown = (retrials + searched)[: len(charts.COLOURS)]
-    # A trial's own score helped to choose it, so it does not lead the page if it was tried again.
+def _leader(field: Field) -> Contender:
+    """A trial's own score helped to choose it, so it does not lead if it was tried again."""
     unbiased = (
         c for c in field.contenders if not isinstance(next(iter(c.seeds.values())).run, Sweep)
     )
-    leader = next(unbiased, field.contenders[0])
-    effects = [charts.effect(setting, searched) for setting in field.varied[:_MOST_EFFECTS]]
-    best_seed = max(leader.seeds.values(), key=lambda seed: np.nan_to_num(seed.score, nan=-np.inf))
+    return next(unbiased, field.contenders[0])
+
+
+def _animation(field: Field, animate: Callable[[Seed], bytes]) -> dict[str, Any]:
+    seed = max(_leader(field).seeds.values(), key=lambda s: np.nan_to_num(s.score, nan=-np.inf))
     try:
-        animation, no_animation = charts.data_url("image/gif", animate(best_seed)), ""
+        return {"best_seed": seed, "animation": charts.data_url("image/gif", animate(seed))}
     except UsageError as error:
-        animation, no_animation = "", str(error)
+        return {"no_animation": str(error)}
+
+
+def _section(field: Field) -> dict[str, Any]:
+    retrials = [each for each in field.contenders if each.is_retrial]
+    searched = [each for each in field.contenders if not each.is_retrial]
+    shown = (retrials + searched)[: len(charts.COLOURS)]
+    effects = [charts.effect(setting, searched) for setting in field.varied[:_MOST_EFFECTS]]
     return {
         "field": field,
-        "leader": leader,
+        "leader": _leader(field),
         "shown": shown,
         "curves": {against: charts.curves(shown, against) for against in ("steps", "seconds")},
         "intervals": charts.intervals(shown),
@@ -64,12 +72,10 @@ def _section(field: Field, animate: Callable[[Seed], bytes]) -> dict[str, Any]:
                 for b in shown
             ]
             for a in shown
+            if field.is_ranked
         ],
         "effects": sorted(effects, key=lambda effect: -np.nan_to_num(effect.share)),
         "diverged": sum(each.diverged for each in field.contenders),
-        "best_seed": best_seed,
-        "animation": animation,
-        "no_animation": no_animation,
     }
 
 

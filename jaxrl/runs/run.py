@@ -83,14 +83,22 @@ class Run:
 
     def choose(self, member: int | None) -> tuple["Run", int]:
         """The run and member meant. A sweep without a member named stands for its winner."""
-        winner = self.folder.winner
         if member is not None or not self.folder.sweep.exists():
             return self, member or 0
-        if not winner.summary.exists():
+        winner = self.finished_run(self.folder.winner)
+        if winner is None:
             raise UsageError(
-                f"The sweep in {self.path} has no winner yet, or picks none. Name a member."
+                f"The sweep in {self.path} has no single winner. Name a member."
+                if self.folder.summary.exists() and "best" in self.summary
+                else f"The sweep in {self.path} has no winner yet. Run: jaxrl resume {self.path}"
             )
-        return Run(winner.path, self.population.base.code, parent=self), 0
+        return winner, int(np.isnan(winner.returns).argmin())  # the first that did not diverge
+
+    def finished_run(self, folder: Folder) -> "Run | None":
+        """The run in a folder inside this one, unless it is missing or was stopped."""
+        if not folder.summary.exists() or not folder.read_summary()["finished"]:
+            return None
+        return Run(folder.path, self.population.base.code, parent=self)
 
     def snapshots(self, member: int = 0) -> list[int]:
         """The step counts at which a policy was kept."""

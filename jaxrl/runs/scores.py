@@ -60,7 +60,7 @@ def _measures(measures: dict[str, Any]) -> dict[str, Any]:
 def _record(returns: np.ndarray) -> dict[str, Any]:
     """An end of Elo's interval is None where the games set no limit."""
     points, games = float(_points(returns)), len(returns)
-    ends = statistics.wilson_interval(points, games)
+    ends = statistics.proportion_interval(points, games)
     return {name: int(count) for name, count in _results(returns).items()} | {
         "points": points,
         "elo": float(statistics.elo(points, games)),

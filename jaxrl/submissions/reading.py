@@ -15,6 +15,7 @@ from jaxrl_envs.settings import Settings
 
 MAX_BYTES = 2**27
 ACTIONS = 5
+_TELLING_BYTES = 2**20
 
 # The original's names for the environment's parameters.
 VIEW = {
@@ -36,6 +37,12 @@ class Submission(NamedTuple):
     env: DeepTraffic
     brain: Brain
     network: Network
+
+
+def looks_like_one(path: Path) -> bool:
+    with files.reading(path), path.open("rb") as file:
+        start = file.read(_TELLING_BYTES).replace(b"\0", b"")  # so that UTF-16 gets its own message
+    return any(word in start for word in (b"deepqlearn", b"fromJSON", b"lanesSide"))
 
 
 def read(

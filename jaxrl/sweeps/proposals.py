@@ -1,7 +1,8 @@
 """Choosing the next trials. The choice follows from the seed and the scores so far."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,30 +23,59 @@ def propose(spec: Spec, ranked: Sequence[Settings] = ()) -> list[Settings]:
 
     Trials of one shape come together, so that they share waves.
     """
-    names, dimensions = list(spec.dimensions), spec.dimensions.values()
     if spec.settings.method == "optuna":
-        trials = _ask_optuna(spec, ranked)
+        trials = _next_batch(spec, ranked)
     elif spec.settings.method == "grid":
-        grid = itertools.product(*(dimension.extremes for dimension in dimensions))
-        trials = [dict(zip(names, values, strict=True)) for values in grid]
+        trials = list(_grid(spec.dimensions))
     else:
         rng = np.random.default_rng(spec.base.run.seed)
-        trials = list(_at_random(spec, rng, spec.settings.trials))
+        trials = list(_at_random(spec.dimensions, rng, spec.settings.trials))
     population, by_shape = Population(spec.base, trials), dict[Any, list[Settings]]()
     for index, trial in enumerate(trials):
         by_shape.setdefault(population.shape(index * spec.base.run.seeds), []).append(trial)
     return [trial for group in by_shape.values() for trial in group]
 
 
-def _at_random(spec: Spec, rng: np.random.Generator, count: int) -> Iterator[Settings]:
+def _grid(dimensions: Mapping[str, Dimension]) -> Iterator[Settings]:
+    for values in itertools.product(*(dimension.extremes for dimension in dimensions.values())):
+        yield dict(zip(dimensions, values, strict=True))
+
+
+def _at_random(
+    dimensions: Mapping[str, Dimension], rng: np.random.Generator, count: int
+) -> Iterator[Settings]:
     for _ in range(count):
-        yield {name: dimension.draw(rng) for name, dimension in spec.dimensions.items()}
+        yield {name: dimension.draw(rng) for name, dimension in dimensions.items()}
 
 
-def _ask_optuna(spec: Spec, ranked: Sequence[Settings]) -> list[Settings]:
+def _next_batch(spec: Spec, ranked: Sequence[Settings]) -> list[Settings]:
+    """The tasks take turns, and each has a study of its own: Optuna would seek out the easiest."""
+    of_tasks = spec.task_dimensions
+    for name in (name for name, each in of_tasks.items() if not isinstance(each, Choices)):
+        raise UsageError(
+            f"search.{name} changes the task, so Optuna has no two scores to compare along a range "
+            f'of it. Give a list or points = N; or, if it does not, rank_across = ["{name}"].'
+        )
+    count = min(spec.settings.batch, spec.settings.trials - len(ranked))
+    turns = itertools.islice(_grid(of_tasks), spec.settings.trials)
+    tasks = list(itertools.islice(itertools.cycle(turns), len(ranked), len(ranked) + count))
+    trials: list[Settings] = []
+    for place, task in enumerate(tasks):
+        if task not in tasks[:place]:
+            own = [trial for trial in ranked if trial | task == trial]
+            seed = np.random.SeedSequence([spec.base.run.seed, len(ranked) + place])
+            trials += _ask_optuna(spec, task, own, tasks.count(task), seed.generate_state(1).item())
+    return trials
+
+
+def _ask_optuna(
+    spec: Spec, task: Settings, ranked: Sequence[Settings], count: int, seed: int
+) -> list[Settings]:
     """The study is made afresh each time, so a resumed sweep asks what an unbroken one would."""
     require_extra("optuna", "optuna")
     import optuna
+
+    dimensions = spec.dimensions | {name: Choices((value,)) for name, value in task.items()}
 
     def distribution(dimension: Dimension) -> optuna.distributions.BaseDistribution:
         if isinstance(dimension, Choices):  # by index, as Optuna's choices cannot be lists
@@ -58,21 +88,25 @@ def _ask_optuna(spec: Spec, ranked: Sequence[Settings]) -> list[Settings]:
     def encoded(trial: Settings) -> Settings:
         return {
             name: each.values.index(trial[name]) if isinstance(each, Choices) else trial[name]
-            for name, each in spec.dimensions.items()
+            for name, each in dimensions.items()
         }
 
     def decoded(asked: Settings) -> Settings:
         return {
             name: each.values[asked[name]] if isinstance(each, Choices) else each.tidy(asked[name])
-            for name, each in spec.dimensions.items()
+            for name, each in dimensions.items()
         }
 
-    distributions = {name: distribution(each) for name, each in spec.dimensions.items()}
+    distributions = {name: distribution(each) for name, each in dimensions.items()}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        seed = np.random.SeedSequence([spec.base.run.seed, len(ranked)]).generate_state(1).item()
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+        # The liar counts the batch's earlier proposals as poor, so the later ones lie elsewhere.
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+        study = optuna.create_study(sampler=sampler)
         # TPE uses only the order of the scores, and a rank also places ties and diverged trials.
         study.add_trials(
             optuna.trial.create_trial(
@@ -80,14 +114,13 @@ def _ask_optuna(spec: Spec, ranked: Sequence[Settings]) -> list[Settings]:
             )
             for rank, trial in enumerate(ranked)
         )
-        batch = min(spec.settings.batch, spec.settings.trials - len(ranked))
         # Values that are each valid can clash. Optuna is asked again, and chance after it.
-        asked = (decoded(study.ask(distributions).params) for _ in range(4 * batch))
-        drawn = _at_random(spec, np.random.default_rng(seed), _MOST_DRAWS)
+        asked = (decoded(study.ask(distributions).params) for _ in range(4 * count))
+        drawn = _at_random(dimensions, np.random.default_rng(seed), _MOST_DRAWS)
         valid = (
             trial for trial in itertools.chain(asked, drawn) if not objection(spec.base, trial)
         )
-        if trials := list(itertools.islice(valid, batch)):
+        if trials := list(itertools.islice(valid, count)):
             return trials
         raise UsageError(f"None of {_MOST_DRAWS:,} draws from [search] is a valid set of settings.")
     finally:

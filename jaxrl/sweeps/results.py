@@ -1,12 +1,21 @@
-"""A stored sweep: its trials, ranked, and the winner's run on fresh seeds."""
+"""A stored sweep: its trials, ranked within each task, and the winners' runs on fresh seeds."""
 
 import functools
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl import statistics
 from jaxrl.runs import metrics, toml
+from jaxrl.runs.code import Code
+from jaxrl.runs.folder import Folder, read_stored_settings
+from jaxrl.runs.policy import Policy
 from jaxrl.runs.run import Run
+from jaxrl.sweeps import tasks
+from jaxrl.sweeps.spec import SweepSettings, split
+from jaxrl_envs import UsageError
 
 
 class Trial(NamedTuple):
@@ -14,56 +23,92 @@ class Trial(NamedTuple):
     settings: dict[str, Any]  # those that the search chose
     members: range
     status: str  # finished, diverged (on any seed) or unfinished
-    return_mean: float  # over the seeds that finished; NaN if none did
+    return_mean: float  # over the seeds that ended; NaN if none finished
     return_std: float
     curve_mean: float  # of all its evaluations, which is higher if it learned sooner
+    task: dict[str, Any]  # those of its settings that change the task
+    rank: int  # within its task, from 1
+
+
+class Winner(NamedTuple):
+    trial: Trial
+    folder: Folder  # of its run on fresh seeds
 
 
 class Sweep(Run):
     """A run whose member `trial * seeds + k` is a trial's kth seed."""
 
     @functools.cached_property
+    def settings(self) -> SweepSettings:
+        return SweepSettings(**split(read_stored_settings(self.folder.sweep, "search"))[1])
+
+    @functools.cached_property
+    def rankings(self) -> list[list[Trial]]:
+        """Each task's trials: by mean final return, then by `curve_mean`, and the diverged last."""
+        by_task: dict[str, list[int]] = {}
+        for number, settings in enumerate(self.population.trials):
+            by_task.setdefault(repr(self._task(settings)), []).append(number)
+        found = [self._ranked(numbers) for numbers in by_task.values()]
+        return sorted(found, key=lambda trials: not tasks.is_the_usual(trials[0].task, self.config))
+
+    @property
     def trials(self) -> list[Trial]:
-        """Best first: by mean final return, then by `curve_mean`. Diverged ones come last."""
-        population, seeds = self.population, self.population.base.run.seeds
-        missing = len(population) - len(self.summary["members"])  # proposed, but not yet begun
-        statuses = [member["status"] for member in self.summary["members"]] + [
-            "unfinished"
-        ] * missing
-        returns = np.pad(self.returns, (0, missing), constant_values=np.nan)
-        evaluated = np.isfinite(self.metrics["eval_return"])
-        owner = self.metrics["member"][evaluated].astype(int) // seeds
-        sums, counts = (
-            np.bincount(owner, weights, len(population.trials))
-            for weights in (self.metrics["eval_return"][evaluated], None)
-        )
-        trials = []
-        for number, settings in enumerate(population.trials):
-            members = range(number * seeds, (number + 1) * seeds)
-            scores = [
-                score for score in returns[members.start : members.stop] if not np.isnan(score)
-            ]
-            status = max(statuses[members.start : members.stop], key=_STATUSES.index)
-            trials.append(
-                Trial(
-                    number,
-                    dict(settings),
-                    members,
-                    status,
-                    float(np.mean(scores)) if scores else np.nan,
-                    float(np.std(scores, ddof=1)) if len(scores) > 1 else np.nan,
-                    float(sums[number] / counts[number]) if counts[number] else np.nan,
-                )
+        """Best first, one task after another."""
+        return [trial for ranking in self.rankings for trial in ranking]
+
+    @functools.cached_property
+    def winners(self) -> list[Winner]:
+        """The best trial of each task that had a choice, once the search has ended.
+
+        That of the only task, or of the usual one, is the sweep's own, and is kept in best/.
+        """
+        searched = len(self.summary["members"]) // self.population.base.run.seeds
+        if not (self.summary["finished"] and searched >= self.settings.trials):
+            return []
+        if self.summary.get("best") and "winners" not in self.summary:  # ranked across its tasks
+            (trial,) = (
+                each for each in self.trials if each.number == self.summary["best"]["trial"]
             )
-        return sorted(trials, key=_rank)
+            return [Winner(trial, self.folder.winner)]
+        winners = []
+        for best, *others in self.rankings if self.settings.final_seeds else ():
+            is_own = len(self.rankings) == 1 or tasks.is_the_usual(best.task, self.config)
+            if best.status == "finished" and (is_own or others):
+                folder = self.folder.winner if is_own else Folder(self.path / f"best-{best.number}")
+                winners.append(Winner(best, folder))
+        return winners
 
     @functools.cached_property
     def best(self) -> Run | None:
         """The winner, trained again on fresh seeds. None until then, or if there is none."""
-        folder = self.folder.winner
-        if not folder.summary.exists() or not folder.read_summary()["finished"]:
-            return None
-        return Run(folder.path, self.population.base.code, parent=self)
+        return self.finished_run(self.folder.winner)
+
+    def choose(self, member: int | None) -> tuple[Run, int]:
+        """Until the winner has been trained again, its own trial stands in for it."""
+        if member is not None or self.best or not self.winners:
+            return super().choose(member)
+        trial, folder = self.winners[0]
+        if folder.path == self.folder.winner.path:
+            return self, trial.members[0]
+        listed = "; ".join(
+            f"{w.folder.path} for {tasks.in_words(w.trial.task)}" for w in self.winners
+        )
+        raise UsageError(
+            f"The sweep has a winner for each task. Name a member, or one of: {listed}."
+        )
+
+    def policy(self, member: int | None = None, snapshot: int | None = None) -> Policy:
+        """By default the winner's, as in `load`."""
+        run, member = self.choose(member)
+        return Run.policy(run, member, snapshot)
+
+    def snapshots(self, member: int | None = None) -> list[int]:
+        return Run.snapshots(*self.choose(member))
+
+    def lowest_return(self, task: dict[str, Any]) -> float:
+        """Of every evaluation in a task."""
+        own = (trial for trial in self.trials if trial.task == task)
+        return statistics.lowest_seen(*(self._evaluations[trial.number] for trial in own))
 
     def tidy_csv(self) -> str:
         """A row for each member, and a column for each setting that the search chose."""
@@ -71,19 +116,59 @@ class Sweep(Run):
         header = ["rank", "trial", "member", "seed", *names, "status", "return_mean"]
         rows = [
             [
-                *(rank, trial.number, member, members[member]["seed"]),
+                *(trial.rank, trial.number, member, members[member]["seed"]),
                 *(spelled(trial.settings[name]) for name in names),
                 *(members[member]["status"], members[member]["return_mean"]),
             ]
-            for rank, trial in enumerate(self.trials, 1)
+            for trial in self.trials
             for member in trial.members
         ]
         return metrics.csv_text([header, *rows])
 
+    def _task(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return tasks.task_of(settings, self.config, self.settings.rank_across)
+
+    @functools.cached_property
+    def _evaluations(self) -> list[np.ndarray]:
+        """For each trial, the returns of all its seeds' evaluations."""
+        evaluated = np.isfinite(self.metrics["eval_return"])
+        owner = self.metrics["member"][evaluated].astype(int) // self.population.base.run.seeds
+        counts = np.bincount(owner, minlength=len(self.population.trials))
+        in_order = self.metrics["eval_return"][evaluated][np.argsort(owner, kind="stable")]
+        return np.split(in_order, np.cumsum(counts)[:-1])
+
+    def _ranked(self, numbers: list[int]) -> list[Trial]:
+        floor = statistics.lowest_seen(*(self._evaluations[number] for number in numbers))
+        trials = sorted((self._trial(number, floor) for number in numbers), key=_rank)
+        return [trial._replace(rank=rank) for rank, trial in enumerate(trials, 1)]
+
+    def _trial(self, number: int, floor: float) -> Trial:
+        seeds, settings = self.population.base.run.seeds, dict(self.population.trials[number])
+        members, curve = range(number * seeds, (number + 1) * seeds), self._evaluations[number]
+        records = self.summary["members"][members.start : members.stop]  # none until it has begun
+        statuses = [record["status"] for record in records]
+        scores = [record["return_mean"] for record in records if record["status"] == "finished"]
+        scores += [floor] * statuses.count("diverged") if scores else []
+        return Trial(
+            number,
+            settings,
+            members,
+            max(statuses, key=_STATUSES.index, default="unfinished"),
+            float(np.mean(scores)) if scores else np.nan,
+            float(np.std(scores, ddof=1)) if len(scores) > 1 else np.nan,
+            float(curve.mean()) if curve.size else np.nan,
+            self._task(settings),
+            rank=0,
+        )
+
+
+def open_folder(path: Path | str, code: Code) -> Run:
+    return (Sweep if Folder(path).sweep.exists() else Run)(path, code)
+
 
 def spelled(value: Any) -> Any:
-    """Numbers and words as they are; lists and booleans as in TOML."""
-    return toml.spelled(value) if isinstance(value, list | tuple | bool) else value
+    """Numbers and words as they are; lists, tables and booleans as in TOML."""
+    return toml.spelled(value) if isinstance(value, list | tuple | dict | bool) else value
 
 
 _STATUSES = ("finished", "unfinished", "diverged")

@@ -9,9 +9,10 @@ from jaxrl.runs.config import NAMES, Config
 from jaxrl.runs.folder import Folder
 from jaxrl.runs.settings import MAX_MEMBERS
 from jaxrl.runs.timetable import Timetable
-from jaxrl.sweeps import space
+from jaxrl.sweeps import space, tasks
 from jaxrl.sweeps.space import MAX_TRIALS, Choices, Dimension
 from jaxrl_envs import UsageError, count, fixed
+from jaxrl_envs.errors import unknown
 from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import Settings
 
@@ -30,6 +31,9 @@ class SweepSettings(Settings):
     batch: int = count(16, "Trials that Optuna proposes at once.", le=MAX_TRIALS)
     final_seeds: int = count(
         10, "Fresh seeds on which the winner is trained again; 0 picks no winner.", ge=0, le=10_000
+    )
+    rank_across: tuple[str, ...] = fixed(
+        (), "Searched env.KEY names that leave the score's meaning alone, and so make no new task."
     )
 
 
@@ -66,7 +70,14 @@ class Spec:
         for name, dimension in dimensions.items():
             for value in dimension.extremes:
                 _check_value(base, name, value, dimensions)
+        for name in settings.rank_across:
+            if name.lower() not in map(str.lower, dimensions):
+                raise unknown("searched setting in rank_across", name, dimensions)
         return cls(base, settings.replace(method=method, trials=trials), dimensions)
+
+    @property
+    def task_dimensions(self) -> dict[str, Dimension]:
+        return tasks.task_of(self.dimensions, self.base.document, self.settings.rank_across)
 
     def as_toml(self, folder: Folder) -> str:
         """A sweep file with every setting, which repeats the sweep."""

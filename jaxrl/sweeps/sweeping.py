@@ -20,8 +20,9 @@ from jaxrl.runs.plan import Task, checkpoints_to_keep, plan
 from jaxrl.runs.population import Population
 from jaxrl.runs.run import Run
 from jaxrl.sweeps.proposals import propose
-from jaxrl.sweeps.results import Sweep
+from jaxrl.sweeps.results import Sweep, Trial
 from jaxrl.sweeps.spec import Spec, split
+from jaxrl.sweeps.tasks import in_words, is_the_usual
 from jaxrl_envs import UsageError
 
 # Up to a wave of this size, spare places cost the winner's run less than a compilation would.
@@ -90,17 +91,28 @@ def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[T
 
     sweep = Sweep(folder.path, code)
     launch.write(folder.path / "results.csv", sweep.tidy_csv())
-    winner, best = sweep.trials[0], None
-    if winner.status == "finished" and spec.settings.final_seeds:
-        config = population.config(winner.members[0])
+    records, best = [], None
+    for trial, place in sweep.winners:
+        _require_its_own(sweep, trial, place)
+        config = population.config(trial.members[0])
         plain = {"seeds": 1, "checkpoints": "auto", "members_per_device": 0}
-        launch.write(folder.path / "best.toml", config.changed(plain).as_toml(folder))
-        launch.display.say(f"Trial {winner.number} won. Training it again on fresh seeds.")
-        like = next((task for task in done if winner.members[0] in task.wave.members), None)
-        run = _train_again(launch, spec, config, folder.winner, like)
-        best = {"trial": winner.number, "settings": winner.settings} | _score(run)
-    launch.write(folder.summary, files.json_text(sweep.summary | {"best": best}))
+        launch.write(place.path.with_suffix(".toml"), config.changed(plain).as_toml(folder))
+        where = f" with {in_words(trial.task)}" if trial.task else ""
+        launch.display.say(f"Trial {trial.number} won{where}. Training it again on fresh seeds.")
+        like = next((task for task in done if trial.members[0] in task.wave.members), None)
+        records.append(_record(sweep, trial, _train_again(launch, spec, config, place, like)))
+        best = records[-1] if place.path == folder.winner.path else best
+    launch.write(
+        folder.summary, files.json_text(sweep.summary | {"best": best, "winners": records})
+    )
     return Sweep(folder.path, code)
+
+
+def _require_its_own(sweep: Sweep, trial: Trial, place: Folder) -> None:
+    """A sweep that 0.1.0 began may have crowned a trial of another task."""
+    stored = read_stored_settings(place.config) if place.config.exists() else sweep.config
+    if is_the_usual(trial.task, sweep.config) and not is_the_usual(trial.task, stored):
+        raise UsageError(f"{place.path} holds another task's winner. Move it away, and resume.")
 
 
 def _train_again(
@@ -118,14 +130,20 @@ def _train_again(
     return Run(folder.path, config.code)
 
 
-def _score(run: Run) -> dict[str, Any]:
-    scores = run.returns[~np.isnan(run.returns)]
-    mean = statistics.estimate(scores, lambda x: x.mean(axis=-1)) if scores.size else None
+def _record(sweep: Sweep, trial: Trial, run: Run) -> dict[str, Any]:
+    """A winner's entry in summary.json."""
+    diverged = np.isnan(run.returns)
+    floor = statistics.lowest_seen(sweep.lowest_return(trial.task), run.metrics["eval_return"])
+    mean, low, high = statistics.mean_estimate(np.where(diverged, floor, run.returns))
     return {
+        "trial": trial.number,
+        "settings": {k: value for k, value in trial.settings.items() if k not in trial.task},
+        "task": trial.task,
+        "folder": run.path.name,
         "seeds": [member["seed"] for member in run.summary["members"]],
-        "diverged": len(run.returns) - scores.size,
-        "return_mean": mean and mean.value,
-        "return_interval": [mean.low, mean.high] if mean and scores.size > 1 else None,
+        "diverged": int(diverged.sum()),
+        "return_mean": None if diverged.all() else mean,
+        "return_interval": None if np.isnan(low) else [low, high],
     }
 
 
