@@ -2,12 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# The accelerator's extra: cuda, cuda12, tpu, or nothing. CUDA 13 needs driver 580.
-NVIDIA_DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
-	| sed -n '1s/^\([0-9][0-9]*\)\..*/\1/p')
+# The accelerator's extra: cuda, cuda12, tpu, or nothing. CUDA 13 needs driver 580, and compute
+# capability 7.5 in every GPU. A driver too old to tell the capability is too old for CUDA 13.
+NVIDIA = nvidia-smi --format=csv,noheader 2>/dev/null --query-gpu
+CUDA := $(shell $(NVIDIA)=driver_version | grep -q '^[0-9]' && $(NVIDIA)=driver_version,compute_cap \
+	| awk -F, '$$1 + 0 >= 580 && $$2 + 0 >= 7.5 { new++ } END { print NR && new == NR ? "cuda" : "cuda12" }')
 TPU := $(shell grep -sl 0x1ae0 /sys/bus/pci/devices/*/vendor | sed 's/vendor$$/device/' \
 	| xargs grep -slE '0x00(27|56|5e|62|63|6f|76)' /dev/null)
-ACCELERATOR ?= $(if $(NVIDIA_DRIVER),$(shell [ $(NVIDIA_DRIVER) -ge 580 ] && echo cuda || echo cuda12),$(if $(TPU),tpu))
+ACCELERATOR ?= $(or $(CUDA),$(if $(TPU),tpu))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: setup demo test test-long lint bench accelerator
@@ -47,8 +49,9 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	$(INSTALL) -e ".$(if $(ACCELERATOR),[$(ACCELERATOR)])"
 	@touch $@
 
+# An extra may change JAX's version, and the accelerator's plugin must change with it.
 $(VENV)/.extra-%: $(VENV)/.core
-	$(INSTALL) -e ".[$*]"
+	$(INSTALL) -e ".[$*$(ACCELERATOR:%=,%)]"
 	@touch $@
 
 # Each family of peers has an environment of its own, since their requirements conflict.

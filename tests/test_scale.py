@@ -143,13 +143,12 @@ def hosts(monkeypatch):
         monkeypatch.delenv(name)
     started = []
 
-    def start(*arguments):
+    def start(*arguments, program=("-m", "jaxrl")):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         flags = ["--coordinator", address, "--bind", address, "--processes", 2, "--process-id"]
         started.extend(
-            launch("-m", "jaxrl", *arguments, *flags, index, JAX_NUM_CPU_DEVICES="2")
-            for index in (0, 1)
+            launch(*program, *arguments, *flags, index, JAX_NUM_CPU_DEVICES="2") for index in (0, 1)
         )
         return started[-2:]
 
@@ -195,6 +194,23 @@ def test_a_sweep_on_two_hosts_equals_one_on_one(hosts, tmp_path):
     assert_same(jaxrl.load(folder, 8).parameters, alone.policy(8).parameters)
     refused = [finish(p) for p in hosts("train", "dqn", "cartpole", "--out", folder / "best")]
     assert [done.returncode for done in refused] == [2, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ending", "succeeds"), [("time.sleep(12)", True), ("1 / 0", False)])
+def test_a_host_waits_for_a_late_one_but_not_after_failing(hosts, ending, succeeds):
+    script = f"""
+import sys, time, jaxrl.engine.hosts as hosts
+address, index = sys.argv[2], int(sys.argv[-1])
+hosts._PATIENCE_SECONDS = 5
+hosts.join_hosts(address, 2, index, bind=address)
+hosts.wait_for_all()
+if index: {ending}
+elif not {succeeds}: hosts.wait_for_all()
+"""
+    for process in hosts(program=("-c", script)):
+        done = finish(process, seconds=60)
+        assert (done.returncode == 0) == succeeds, done.stderr
 
 
 @pytest.mark.parametrize(

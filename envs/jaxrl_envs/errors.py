@@ -4,6 +4,8 @@ import difflib
 import importlib.util
 from collections.abc import Iterable
 
+_PLUGINS = {"cuda": "jax_cuda13_plugin", "cuda12": "jax_cuda12_plugin", "tpu": "libtpu"}
+
 
 class UsageError(ValueError):
     """Bad input, with a message that names the cause. The CLI prints it and exits with 2."""
@@ -20,4 +22,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
 def require_extra(module: str, extra: str) -> None:
     """Refuse, with the install command, if an optional dependency is missing."""
     if importlib.util.find_spec(module) is None:
+        # An extra may change JAX's version, and the accelerator's plugin must change with it.
+        extra += "".join(
+            f",{name}" for name in _PLUGINS if importlib.util.find_spec(_PLUGINS[name])
+        )
         raise UsageError(f'This needs {module}. In a clone of jaxrl, run: pip install ".[{extra}]"')

@@ -17,11 +17,13 @@ def measure() -> Limits:
     parts = jax.device_count() if devices.on_cpu() else 1
     side, elements = (1024, 2**26) if devices.on_cpu() else (8192, 2**27)
 
-    def best(work: int, one_pass: Any, start: jax.Array) -> float:
+    def best(work: int, one_pass: Any, start: jax.Array, in_place: bool = False) -> float:
         def passes(start: jax.Array) -> jax.Array:
             return jax.lax.fori_loop(0, _PASSES, lambda _, x: one_pass(x), start)
 
-        timing = time_divided(passes, (), start, parts=parts, steps=0, repeats=_REPEATS, sizes={})
+        timing = time_divided(
+            passes, (), start, parts=parts, steps=0, repeats=_REPEATS, sizes={}, in_place=in_place
+        )
         return _PASSES * work / min(timing.seconds)
 
     def flops(dtype: str) -> float:
@@ -30,5 +32,6 @@ def measure() -> Limits:
         return best(2 * parts * side**3, lambda x: x @ x, start)
 
     elements -= elements % parts
-    moved = best(8 * elements, lambda x: x + 1, jnp.zeros(elements, jnp.float32))
+    # Otherwise the array would first be copied, which is a pass that is not counted.
+    moved = best(8 * elements, lambda x: x + 1, jnp.zeros(elements, jnp.float32), in_place=True)
     return Limits(float32_flops=flops("float32"), bfloat16_flops=flops("bfloat16"), bytes=moved)

@@ -36,8 +36,12 @@ def time_divided(
     steps: int,
     repeats: int,
     sizes: dict[str, Any],
+    in_place: bool = False,
 ) -> Timing:
-    """Time `function(*common, share)`, where each of `parts` devices has a share of `divided`."""
+    """Time `function(*common, share)`, where each of `parts` devices has a share of `divided`.
+
+    `in_place` donates the share, and gives each call the result of the one before.
+    """
     mesh = jax.sharding.Mesh(jax.devices()[:parts], "parts")
     specs = (*[jax.P()] * len(common), jax.P("parts"))
     arguments = [
@@ -48,12 +52,19 @@ def time_divided(
         function, mesh=mesh, in_specs=specs, out_specs=specs[-1], check_vma=False
     )
     began = time.perf_counter()
-    traced = jax.jit(mapped).trace(*arguments)
+    traced = jax.jit(mapped, donate_argnums=[len(common)] * in_place).trace(*arguments)
     program = traced.lower().compile(devices.compiler_options(one_core_each=parts > 1))
     compile_seconds, seconds = time.perf_counter() - began, []
+
+    def call() -> Any:
+        result = program(*arguments)
+        if in_place:
+            arguments[-1] = result
+        return result
+
     for _ in range(1 + repeats):
         began = time.perf_counter()
-        jax.block_until_ready(program(*arguments))
+        jax.block_until_ready(call())
         seconds.append(time.perf_counter() - began)
     return Timing(
         steps,
@@ -63,5 +74,5 @@ def time_divided(
         parts * devices.planned_bytes(program),
         load_of(traced.jaxpr.jaxpr).times(parts),
         sizes,
-        lambda: program(*arguments),
+        call,
     )

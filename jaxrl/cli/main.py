@@ -206,7 +206,7 @@ def report(
 @app.command("eval")
 def eval_command(
     directory: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A run folder, or a DeepTraffic submission (.js).")
+        Path, typer.Argument(metavar="DIR", help="A run folder, or a DeepTraffic submission.")
     ],
     settings: Assignments = None,
     member: Member = None,
@@ -361,6 +361,15 @@ def main() -> None:
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # what `config` prints must read back
+    try:
+        _run()
+    except SystemExit as stop:
+        if stop.code and (hosts := sys.modules.get("jaxrl.engine.hosts")):
+            hosts.leave_soon()
+        raise
+
+
+def _run() -> None:
     try:
         app(prog_name="jaxrl")
     except OSError as error:

@@ -1,8 +1,10 @@
 """Setting up, describing and measuring the hardware."""
 
 import contextlib
+import math
 import os
 import platform
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import jax
 import platformdirs
 import psutil
 
+from jaxrl.engine import cgroups
 from jaxrl_envs import UsageError
 
 _CACHE_BYTES = 2**30
@@ -35,24 +38,41 @@ def set_up() -> None:
 
 
 def keep_compilations() -> None:
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    """Several hosts get no cache: if one hits it while another compiles, GPUs wait for ever."""
+    cache = platformdirs.user_cache_path("jaxrl")
+    ours, chosen = str(cache / "compiled"), jax.config.values["jax_compilation_cache_dir"]
+    if jax.distributed.is_initialized():
+        if chosen == ours:
+            jax.config.update("jax_compilation_cache_dir", None)
+    elif chosen is None:
         with contextlib.suppress(OSError):  # a read-only home only costs compile time
             # JAX runs what it finds in the cache, so nobody else may write there.
-            cache = platformdirs.user_cache_path("jaxrl")
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)
             cache.chmod(0o700)
-            jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
-            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            # Each write looks over the whole cache, so tiny operations must stay out of it.
+            jax.config.update("jax_compilation_cache_dir", ours)
+            # A tiny operation compiles about as fast as it loads.
             if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+            _evict(Path(ours))
+
+
+def _evict(cache: Path) -> None:
+    """JAX's own eviction has every read and write wait for a lock that all processes share."""
+    entries = []
+    for file in cache.rglob("*"):
+        with contextlib.suppress(OSError):  # another process may be evicting too
+            if stat.S_ISREG((found := file.stat()).st_mode):
+                entries.append((max(found.st_atime, found.st_mtime), found.st_size, file))
+    room = _CACHE_BYTES
+    for _, size, file in sorted(entries, reverse=True):
+        if (room := room - size) < 0:
+            file.unlink(missing_ok=True)
 
 
 def cores() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, and that its container gives it time on."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(allowed or 1, cgroups.cpu_quota()))
 
 
 def on_cpu() -> bool:
@@ -75,11 +95,8 @@ def free_memory() -> int:
     """Bytes free on one accelerator, or on the host that all CPU devices share."""
     if stats := jax.local_devices()[0].memory_stats():
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # a container's limit, where there is one
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return int(free)
+    in_container = cgroups.memory_limit() - psutil.Process().memory_info().rss
+    return int(min(psutil.virtual_memory().available, in_container))
 
 
 def planned_bytes(compiled: Any) -> int:

@@ -1,7 +1,11 @@
 """Several processes that run one program. With a single process all of this is free."""
 
+import atexit
 import contextlib
+import os
 import re
+import signal
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +18,9 @@ from jaxrl_envs import UsageError
 
 # JAX ends a process whose peer has been silent this long. Its default is 100 s.
 _PATIENCE_SECONDS = 15
+# A process that is done waits this long for the others, which may still have results to write.
+_FAREWELL_SECONDS = 24 * 3600
+_DETECTION_SECONDS = 300  # as in JAX
 
 
 def join_hosts(
@@ -43,17 +50,48 @@ def join_hosts(
             raise UsageError(f"The address {address!r} is not of the form HOST:PORT.")
     devices.set_up()
     try:
+        coordinator = coordinator or _detected_coordinator()
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
             cluster_detection_method=None if detect else "deactivate",
-            coordinator_bind_address=bind or coordinator,
+            coordinator_bind_address=bind or os.getenv("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
             heartbeat_timeout_seconds=_PATIENCE_SECONDS,
-            shutdown_timeout_seconds=_PATIENCE_SECONDS,
+            shutdown_timeout_seconds=_FAREWELL_SECONDS,
         )
     except (ValueError, RuntimeError) as error:
         raise UsageError(f"Cannot join the other hosts: {error}") from None
+    devices.keep_compilations()
+    atexit.register(_leave_after_an_exception)  # it runs before JAX's farewell, registered earlier
+
+
+def _detected_coordinator() -> str:
+    """Left to find the address itself, JAX would listen on every interface."""
+    from jax._src.clusters import ClusterEnv  # there is no public way to ask
+
+    address = (
+        os.getenv("JAX_COORDINATOR_ADDRESS")
+        or ClusterEnv.auto_detect_unset_distributed_params(
+            None, None, None, None, None, _DETECTION_SECONDS
+        )[0]
+    )
+    if not address:
+        raise ValueError("no cluster was found. Give --coordinator, --processes and --process-id.")
+    return address
+
+
+def leave_soon() -> None:
+    """For a process that has failed: the others may be waiting for it, and never say farewell."""
+    if jax.distributed.is_initialized():
+        sys.stdout.flush()
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends it even inside JAX's wait
+        signal.alarm(_PATIENCE_SECONDS)
+
+
+def _leave_after_an_exception() -> None:
+    if hasattr(sys, "last_value"):
+        leave_soon()
 
 
 def several() -> bool:

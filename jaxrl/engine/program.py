@@ -35,7 +35,7 @@ class Program:
         self._mesh = layout.mesh()
         self._sharding: jax.sharding.Sharding = NamedSharding(self._mesh, _EACH)
         if layout.devices == 1:  # a mesh would change the types, and so repeat the sizing's trace
-            self._sharding = jax.sharding.SingleDeviceSharding(self._mesh.devices.item())
+            self._sharding = jax.sharding.make_single_device_sharding(self._mesh.devices.item())
         self._eval_episodes = eval_episodes
         self._compiled: dict[str, Any] = {}
         named = {

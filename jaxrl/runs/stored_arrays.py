@@ -31,7 +31,8 @@ def write(folder: Path, arrays: Mapping[str, jax.Array]) -> None:
             size = max(length * limit // array.nbytes, 1)
             for start in range(0, length, size):
                 piece = _cut(array, start, min(size, length - start))
-                checkpointer.save(folder / f"{name}@{start}", {"piece": piece})
+                with giving_memory_back():
+                    checkpointer.save(folder / f"{name}@{start}", {"piece": piece})
 
 
 def read(folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: int) -> dict[str, Any]:
@@ -69,7 +70,8 @@ def read(folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: int) ->
             whole = wanted[name]
             if name not in arrays:
                 arrays[name] = jnp.zeros(whole.shape, whole.dtype, device=whole.sharding)
-            piece = restore(path, {"piece": whole.update(shape=(whole.shape[0], *shape[1:]))})
+            with giving_memory_back():
+                piece = restore(path, {"piece": whole.update(shape=(whole.shape[0], *shape[1:]))})
             arrays[name] = _paste(arrays[name], piece["piece"], int(start)).block_until_ready()
     return arrays
 
