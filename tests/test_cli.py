@@ -61,6 +61,13 @@ def test_from_a_sweep_file_to_a_report(cli, tmp_path):
     assert cli("report", "runs/s-1", "runs/dqn-cartpole-1", "--out", "r.html").stdout == "r.html\n"
 
 
+@pytest.mark.parametrize("arguments", [["train", "dqn"], ["config"], ["eval"], ["export", "."]])
+def test_a_missing_argument_is_named(cli, arguments):
+    done = cli(*arguments)
+    assert done.returncode == 2
+    assert "Missing" in done.stderr
+
+
 def test_list_config_and_check(cli):
     assert {"dqn", "q_learning", "cartpole", "gridworld"} <= set(cli("list").stdout.split())
     assert tomllib.loads(cli("config", "dqn", "gridworld", "env.slip=0").stdout)["env"]["slip"] == 0
