@@ -152,6 +152,13 @@ def test_a_faulty_submission_is_refused_with_the_reason(tmp_path, old, new, mess
 
 
 @pytest.mark.slow
+def test_a_learn_function_with_rules_of_its_own_has_no_score(tmp_path):
+    (tmp_path / "net.js").write_text(SUBMISSION.replace("draw_net();", "action %= 3;"))
+    with pytest.raises(UsageError, match="network_only=true"):
+        jaxrl.evaluate(tmp_path / "net.js")
+    assert jaxrl.evaluate(tmp_path / "net.js", network_only=True, episodes=1)["episodes"] == 1
+
+
 @pytest.mark.parametrize("name", ["net.js.txt", "NET.JS", "net.txt", "net"])
 def test_a_submission_is_known_under_any_name(tmp_path, name):
     (tmp_path / name).write_text(SUBMISSION.replace("lanesSide = 1;", "lanesSide = f();"))

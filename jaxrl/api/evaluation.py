@@ -42,6 +42,10 @@ class EpisodeSettings(SeedSettings):
         return self.episodes or env.usual_episodes
 
 
+class SubmissionSettings(EpisodeSettings):
+    network_only: bool = fixed(False, "Score the network, though the learn function does more.")
+
+
 class EvalSettings(SubjectSettings, EpisodeSettings):
     opponent: str = fixed("", "random, mcts:SIMULATIONS or a run folder; by default training's.")
     opening_moves: int | None = fixed(None, "Random moves that start each game.", ge=0, le=10_000)
@@ -131,16 +135,19 @@ def _of_submission(
 ) -> dict[str, Any]:
     from jaxrl.submissions import driving, reading
 
-    own = {name: value for name, value in settings.items() if name not in EpisodeSettings.names()}
-    chosen = EpisodeSettings(**{name: settings[name] for name in settings.keys() - own.keys()})
+    own = {
+        name: value for name, value in settings.items() if name not in SubmissionSettings.names()
+    }
+    chosen = SubmissionSettings(**{name: settings[name] for name in settings.keys() - own.keys()})
     submission, is_plain = reading.read(file, own, env_params)
+    if not is_plain and not chosen.network_only:
+        raise UsageError(
+            f"The learn function in {file} does more than ask the network, and is never run, so "
+            "its score is unknown. To score the network alone, add network_only=true."
+        )
     env = submission.env
     played = driving.drive(submission, chosen.key, chosen.episodes_in(env))
     about = {name: getattr(env, name) for name in ("cars", *reading.VIEW.values())}
-    if not is_plain:
-        about["warning"] = (
-            "The file's learn function does more than ask the network. That is not run."
-        )
     return about | submission.brain.values() | reported_scores(env, jax.device_get(played))
 
 

@@ -75,7 +75,7 @@ def read(
     spelling = {name.lower(): name for name in SETTINGS}
     for name, value in settings.items():
         if name.lower() not in spelling:
-            raise unknown("setting", name, (*SETTINGS, "episodes", "seed"))
+            raise unknown("setting", name, (*SETTINGS, "episodes", "seed", "network_only"))
         found[spelling[name.lower()]] = value
 
     def setting(name: str, otherwise: float | None = None) -> Any:

@@ -82,7 +82,9 @@ class Script:
         """Whether `learn` returns what `forward` makes of its first argument, with no branch."""
         texts = [token.text for token in self._tokens]
         starts = [i for i, text in enumerate(texts) if text == "learn" and texts[i + 1] in "=("]
-        if not starts or "(" not in texts[starts[-1] :] or "{" not in texts[starts[-1] :]:
+        if not starts:
+            return "learn" not in texts
+        if "(" not in texts[starts[-1] :] or "{" not in texts[starts[-1] :]:
             return False
         state, opening = texts[texts.index("(", starts[-1]) + 1], texts.index("{", starts[-1])
         depth, body = self._tokens[opening].depth, []
