@@ -4,22 +4,32 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
 
+import jaxrl
 from experiments.__main__ import HERE, NAMES
-from experiments.findings import Claim, Interval, difference, mean
+from experiments.findings import Claim, Findings, Interval, difference, markdown, mean
 from experiments.lab import Lab
-from helpers import TINY, finish, launch
+from helpers import TINY, finish, launch, tiny
+from jaxrl_envs.gridworld import GridWorld, value_iteration
 
 
-def test_intervals_are_students_and_welchs():
-    first, second = [1.0, 4, 2, 9], [0.5, 0.7, -3]
-    welch = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    assert difference(first, second)[1:] == pytest.approx(tuple(welch))
-    assert mean(first)[1:] == pytest.approx(
-        tuple(stats.ttest_1samp(first, 0).confidence_interval())
-    )
-    assert mean([3.0]) == (3, -math.inf, math.inf)
+@pytest.mark.parametrize("seeds", [1, 2, 3, 5, 10])
+def test_a_false_claim_seldom_holds(seeds):
+    pairs = np.random.default_rng(0).exponential([[1], [0.1]], (1000, 2, seeds))
+    for claims in (
+        [Claim("", "", "", mean(first), below=1) for first, _ in pairs],
+        [Claim("", "", "", difference(*pair), below=0.9) for pair in pairs],
+    ):
+        assert np.mean([claim.verdict == "holds" for claim in claims]) < 0.06
+
+
+def test_the_page_gives_each_claims_interval_and_verdict():
+    run = tiny(total_steps=32)
+    gap = difference([11, 12, 13, 14, 15], [1, 2, 3, 4, 5])
+    claims = [Claim("A", "", "gap", gap, above=0), Claim("B", "", "gap", mean([1, 1]), above=0)]
+    page = markdown("x", "", Findings(claims, [["score"]], None), Lab(run.path, "default", [run]))
+    assert "| A |  | gap, above 0 | 10 (3.65 to 16.3) | **holds** |" in page  # 10 ± 2.776 × 2.286
+    assert "| B |  | gap, above 0 | 1 | **inconclusive** |" in page
 
 
 @pytest.mark.parametrize(
@@ -66,12 +76,93 @@ def test_each_has_kept_results_and_uses_only_the_public_api(name):
         assert not (isinstance(node, ast.ImportFrom) and node.module.startswith("jaxrl."))
 
 
+def stored(folder, name):
+    (path,) = folder.glob(f"{name}-??????")
+    return jaxrl.open_run(path)
+
+
+def last(run, column="eval_return", **settings):
+    """Of the one seed that has these settings."""
+    (member,) = (n for n, each in enumerate(run.population.trials) if each | settings == each)
+    return run.metrics[column][run.metrics["member"] == member][-1]
+
+
+def gridworld(folder):
+    sweep = stored(folder, "q_learning")
+    learned = sweep.policy(sweep.population.trials.index({"env.step_reward": -0.04}))
+    free = [0, 1, 2, 4, 6, 8, 9, 10, 11]
+    errors = learned.action_values(free).max(axis=1) - value_iteration(GridWorld()).values[free]
+    return {
+        "The utilities": 0.00044,
+        "The best policy": 0.00005,
+        "Q-learning finds the": max(abs(errors)),
+    }
+
+
+def dqn_ablation(folder):
+    def score(replay, target):
+        return last(stored(folder, "ablation"), replay=bool(replay), target_network=bool(target))
+
+    return {
+        "Replay helps": score(1, 0) - score(0, 0),
+        "A target network helps": score(0, 1) - score(0, 0),
+        "Both beat replay": score(1, 1) - score(1, 0),
+        "Both beat a target": score(1, 1) - score(0, 1),
+    }
+
+
+def ddpg_ablation(folder):
+    def loss_without(setting, name):
+        run, both = stored(folder, name), {"target_network": True, "batch_norm": True}
+        return last(run, **both) - last(run, **both | {setting: False})
+
+    return {
+        "Target networks help": loss_without("target_network", "pendulum"),
+        "Batch normalisation": loss_without("batch_norm", "rescaled-pendulum"),
+    }
+
+
+def deeptraffic(folder):
+    def mph(name, column="eval_mean_mph"):
+        return last(stored(folder, name), column)
+
+    return {
+        "A longer view": mph("usual") - mph("env.patches_ahead"),
+        "A higher discount": mph("usual") - mph("gamma"),
+        "History": mph("frame_stack") - mph("usual"),
+        "We pass the record with one": mph("one", "eval_median_mph"),
+        "We pass the record with eleven": mph("eleven", "eval_median_mph"),
+    }
+
+
+def alphazero(folder):
+    run = stored(folder, "self_play")
+    match = {"opponent": run, "episodes": 8, "seed": 100, "simulations": 4}
+    return {
+        "It is stronger": jaxrl.evaluate(run, opponent_snapshot=4096, **match)["points"],
+        "Search beats": jaxrl.evaluate(run, opponent_simulations=0, **match)["points"],
+    }
+
+
+def lane_representations(folder):
+    supervised, vae = (
+        jaxrl.evaluate(stored(folder, f"{route}-100"), episodes=2, seed=100)["progress_mps"]
+        for route in ("supervised", "VAE")
+    )
+    return {"The VAE is as good": vae - supervised}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_the_quick_size_runs(name, tmp_path):
+def test_the_quick_size_prints_what_its_runs_measured(name, tmp_path):
     process = launch("-m", "experiments", name, "--quick", cwd=tmp_path, XLA_FLAGS="")
     done = finish(process, seconds=1200)
     assert done.returncode == 0, done.stderr
     assert "| inconclusive (undertrained) |" in done.stdout
     folder = Path(tmp_path, "runs/experiments", name, "quick")
+    for claim, expected in globals()[name](folder).items():
+        (row,) = (line for line in done.stdout.splitlines() if line.startswith(f"| {claim}"))
+        printed = row.split("|")[4].strip()
+        last_digit = 10.0 ** -len(printed.partition(".")[2])
+        assert float(printed) == pytest.approx(expected, abs=0.6 * last_digit), claim
     assert all((folder / file).exists() for file in ("results.md", "figure.png", "report.html"))
