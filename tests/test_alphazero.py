@@ -204,7 +204,7 @@ def test_eval_plays_other_runs_and_reports_elo(trained, untrained):
     assert scores["elo_interval"][0] < scores["elo"]
     itself = jaxrl.evaluate(untrained, opponent=untrained.path, simulations=0, episodes=100)
     assert itself["wins"] == itself["losses"]
-    assert itself["elo_interval"] == pytest.approx([-71, 71], abs=0.5)
+    assert itself["elo_interval"] == pytest.approx([-71.65, 71.65], abs=0.1)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import jaxrl
 from helpers import TINY, command
 from jaxrl import UsageError
 from jaxrl.api.configuring import configure
-from jaxrl.bench import learning, limits, running, suite
+from jaxrl.bench import learning, limits, running, suite, timing
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.learning import time_training
 from jaxrl.bench.searching import time_search
@@ -192,3 +192,12 @@ def test_the_suites_version_changes_with_its_work():
             values = config.run.values() | config.unbound_agent.values()
             work += [values[name] for name in learning.SIZES if name in values]
     assert (suite.VERSION, zlib.crc32(repr(work).encode())) == (1, 483833548)
+
+
+def test_a_pass_in_place_holds_its_array_once():
+    def timed(in_place):
+        sizes = {"parts": 1, "steps": 0, "repeats": 2, "sizes": {}, "in_place": in_place}
+        return timing.time_divided(lambda x: x + 1, (), jax.numpy.zeros(1000), **sizes)
+
+    assert (timed(False).peak_bytes, timed(True).peak_bytes) == (8000, 4000)
+    assert timed(True).sample()[0] == 4
