@@ -20,6 +20,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7
 
 _MOST_LEVELS, _BINS = 8, 6  # a number with more distinct values than the first is put into bins
 _MOST_POINTS = 200  # along a curve
+_SEEDS_FOR_A_BAND = 4  # with fewer, a curve's interval fills the chart
 
 
 class Effect(NamedTuple):
@@ -55,9 +56,9 @@ def curves(contenders: Sequence[Contender], against: str) -> str:
         mean, low, high = statistics.mean_with_interval(np.array(lines))
         seen += [np.min(lines), np.max(lines)]
         axes.plot(at, mean, color=colour, marker="o" if len(at) < 3 else "", linewidth=1.6)
-        axes.fill_between(
-            at, low, high, color=colour, alpha=0.25 / len(contenders) ** 0.6, linewidth=0
-        )
+        if len(seeds) >= _SEEDS_FOR_A_BAND:
+            alpha = 0.25 / len(contenders) ** 0.6
+            axes.fill_between(at, low, high, color=colour, alpha=alpha, linewidth=0)
     label = "environment steps" if against == "steps" else "seconds of training"
     axes.set(xlabel=label, ylabel="greedy return", xlim=(0, None), ylim=_around(seen))
     if against == "steps":
