@@ -152,6 +152,23 @@ def test_a_faulty_submission_is_refused_with_the_reason(tmp_path, old, new, mess
 
 
 @pytest.mark.slow
+def test_a_learn_function_with_rules_of_its_own_has_no_score(tmp_path):
+    (tmp_path / "net.js").write_text(SUBMISSION.replace("draw_net();", "action %= 3;"))
+    with pytest.raises(UsageError, match="network_only=true"):
+        jaxrl.evaluate(tmp_path / "net.js")
+    assert jaxrl.evaluate(tmp_path / "net.js", network_only=True, episodes=1)["episodes"] == 1
+
+
+@pytest.mark.parametrize("name", ["net.js.txt", "NET.JS", "net.txt", "net"])
+def test_a_submission_is_known_under_any_name(tmp_path, name):
+    (tmp_path / name).write_text(SUBMISSION.replace("lanesSide = 1;", "lanesSide = f();"))
+    with pytest.raises(UsageError, match="lanesSide is not a plain number"):
+        jaxrl.evaluate(tmp_path / name)
+    (tmp_path / "notes.txt").write_text("Nothing to score.")
+    with pytest.raises(UsageError, match="neither a run folder nor a DeepTraffic submission"):
+        jaxrl.evaluate(tmp_path / "notes.txt")
+
+
 def test_eval_scores_a_file_with_a_window_as_the_original_does(tmp_path):
     """This network always speeds up, for which the original's median is 62.74 ± 0.28."""
     (tmp_path / "net.JS").write_text(SUBMISSION.replace("lanesSide = 1;", "lanesSide = one;"))

@@ -20,6 +20,7 @@ from jaxrl.runs.scores import reported_scores
 from jaxrl.runs.settings import MAX_EPISODES
 from jaxrl.search import random_action
 from jaxrl.search.planning import MAX_SIMULATIONS
+from jaxrl.sweeps.results import open_folder
 from jaxrl_envs import Discrete, Env, UsageError, fixed, make
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import unknown
@@ -39,6 +40,10 @@ class EpisodeSettings(SeedSettings):
 
     def episodes_in(self, env: Env) -> int:
         return self.episodes or env.usual_episodes
+
+
+class SubmissionSettings(EpisodeSettings):
+    network_only: bool = fixed(False, "Score the network, though the learn function does more.")
 
 
 class EvalSettings(SubjectSettings, EpisodeSettings):
@@ -75,7 +80,7 @@ def evaluate(
     A searching agent also takes `simulations` and `search`. In a game, it plays `opponent` after
     `opening_moves` random moves, or chooses its moves in the file `positions`.
 
-    `path` may be a DeepTraffic submission (.js), whose settings can be given under its own names.
+    `path` may be a DeepTraffic submission, whose settings can be given under its own names.
     With `baseline`, a hand-written policy plays instead, and `path` may name an environment.
     """
     devices.set_up()
@@ -93,13 +98,26 @@ def evaluate(
         scores = _of_baseline(
             env.for_evaluation(), str(settings.pop("baseline")).lower(), EpisodeSettings(**settings)
         )
-    elif not is_folder and place.suffix.lower() == ".js":
+    elif not is_folder and _is_a_submission(place):
         scores = _of_submission(place, env_params, settings)
     else:
         chosen = EvalSettings(**settings)
         run, member = open_run(path, trust=trust).choose(member)
         scores = _of_policy(run, member, snapshot, env_params, chosen)
     return scores | {"device": devices.hardware()["device"]}
+
+
+def _is_a_submission(file: Path) -> bool:
+    """Browsers and editors save net.js under other names, so its content decides."""
+    if ".js" in map(str.lower, file.suffixes):
+        return True
+    if not file.is_file():
+        return False
+    from jaxrl.submissions import reading
+
+    if not reading.looks_like_one(file):
+        raise UsageError(f"{file} is neither a run folder nor a DeepTraffic submission.")
+    return True
 
 
 def _of_baseline(env: Env, name: str, chosen: EpisodeSettings) -> dict[str, Any]:
@@ -117,16 +135,19 @@ def _of_submission(
 ) -> dict[str, Any]:
     from jaxrl.submissions import driving, reading
 
-    own = {name: value for name, value in settings.items() if name not in EpisodeSettings.names()}
-    chosen = EpisodeSettings(**{name: settings[name] for name in settings.keys() - own.keys()})
+    own = {
+        name: value for name, value in settings.items() if name not in SubmissionSettings.names()
+    }
+    chosen = SubmissionSettings(**{name: settings[name] for name in settings.keys() - own.keys()})
     submission, is_plain = reading.read(file, own, env_params)
+    if not is_plain and not chosen.network_only:
+        raise UsageError(
+            f"The learn function in {file} does more than ask the network, and is never run, so "
+            "its score is unknown. To score the network alone, add network_only=true."
+        )
     env = submission.env
     played = driving.drive(submission, chosen.key, chosen.episodes_in(env))
     about = {name: getattr(env, name) for name in ("cars", *reading.VIEW.values())}
-    if not is_plain:
-        about["warning"] = (
-            "The file's learn function does more than ask the network. That is not run."
-        )
     return about | submission.brain.values() | reported_scores(env, jax.device_get(played))
 
 
@@ -173,7 +194,7 @@ def _in_match(subject: Member, parameters: Any, chosen: EvalSettings, run: Run) 
     elif not Path(name).expanduser().is_dir():
         raise UsageError(f"The opponent {name!r} is not random, mcts:SIMULATIONS or a run folder.")
     else:
-        other, member = Run(name, run.population.base.code).choose(chosen.opponent_member)
+        other, member = open_folder(name, run.population.base.code).choose(chosen.opponent_member)
         policy = other.policy(member, chosen.opponent_snapshot)
         simulations = chosen.opponent_simulations
         theirs = SubjectSettings(

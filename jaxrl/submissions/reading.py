@@ -15,6 +15,7 @@ from jaxrl_envs.settings import Settings
 
 MAX_BYTES = 2**27
 ACTIONS = 5
+_TELLING_BYTES = 2**20
 
 # The original's names for the environment's parameters.
 VIEW = {
@@ -36,6 +37,12 @@ class Submission(NamedTuple):
     env: DeepTraffic
     brain: Brain
     network: Network
+
+
+def looks_like_one(path: Path) -> bool:
+    with files.reading(path), path.open("rb") as file:
+        start = file.read(_TELLING_BYTES).replace(b"\0", b"")  # so that UTF-16 gets its own message
+    return any(word in start for word in (b"deepqlearn", b"fromJSON", b"lanesSide"))
 
 
 def read(
@@ -68,7 +75,7 @@ def read(
     spelling = {name.lower(): name for name in SETTINGS}
     for name, value in settings.items():
         if name.lower() not in spelling:
-            raise unknown("setting", name, (*SETTINGS, "episodes", "seed"))
+            raise unknown("setting", name, (*SETTINGS, "episodes", "seed", "network_only"))
         found[spelling[name.lower()]] = value
 
     def setting(name: str, otherwise: float | None = None) -> Any:
