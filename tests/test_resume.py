@@ -65,7 +65,7 @@ def test_a_signal_saves_and_a_second_writer_is_refused(unbroken, tmp_path, numbe
     done = finish(process)
     assert done.returncode == -number
     assert f"Stopped. Continue with: jaxrl resume {folder}" in done.stderr
-    assert saved_steps(folder) == [480]
+    assert 480 < saved_steps(folder)[0] <= 576  # the next chunk was under way
     assert jaxrl.open_run(folder).summary["members"][0]["status"] == "unfinished"
     command("resume", folder, JAX_NUM_CPU_DEVICES="2")
     assert_same_run(folder, unbroken)

@@ -60,6 +60,12 @@ class Timetable:
         phase_end = self.warmup if iteration < self.warmup else self.end
         return min(phase_end, *(period.after(iteration) for period in periods))
 
+    def has_evaluation(self, iteration: int) -> bool:
+        return iteration == self.end or self.evaluation.due(iteration)
+
+    def has_row(self, iteration: int) -> bool:
+        return self.has_evaluation(iteration) or self.log.due(iteration)
+
     def learning_iterations(self, start: int, stop: int) -> int:
         return max(stop - max(start, self.warmup), 0)
 

@@ -1,11 +1,14 @@
-"""The host's side of training one wave: between chunks it logs, evaluates and saves."""
+"""The host's side of training one wave: it logs a chunk while the devices run the next."""
 
 import math
 import time
+from concurrent.futures import Future
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxrl.agents.episodes import Episodes
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.member import Chunk, Report, State
 from jaxrl.runs import checkpoints
@@ -18,11 +21,22 @@ from jaxrl.runs.policy import write_policies
 from jaxrl.runs.population import Population
 from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.scores import logged_scores
+from jaxrl.runs.stopwatch import Stopwatch
 
-_CHUNK_SECONDS = 0.25  # about how long a signal or the progress bar waits
+_CHUNK_SECONDS = 0.25  # the progress bar waits for one chunk, and a signal for two at most
 _CHECKPOINT_SECONDS = 30
 _TRAINING_PER_SAVE = 40  # times as long as a save takes, which holds saving under 3%
 _BYTES_SAVED_PER_SECOND = 3e8  # a guess, until the first save has been timed
+
+
+class Enqueued(NamedTuple):
+    """A chunk that the devices have been given, and what it will yield."""
+
+    start: int
+    stop: int
+    report: Report
+    played: Episodes | None  # if an evaluation follows it
+    seconds: Future[float]
 
 
 class Trainer:
@@ -48,37 +62,64 @@ class Trainer:
         save_at = _next_save(
             footprint.state_bytes * layout.members * layout.shards / _BYTES_SAVED_PER_SECOND
         )
-        while True:
-            start, began = wave.iteration, time.perf_counter()
-            stop = min(timetable.next_stop(start), start + length)
-            chunk = Chunk(start, stop, timetable.schedule, begins_row=start == wave.row_start)
-            state, report = jax.block_until_ready(
-                self._program.advance(self._members, state, chunk, start < timetable.warmup)
-            )
-            seconds = time.perf_counter() - began
-            wave.train_seconds += seconds
-            wave.iteration, wave.env_steps = stop, stop * timetable.steps_per_iteration
-            wave.updates, wave.returns = timetable.updates(stop), None
+        with Stopwatch() as stopwatch:
+            state, chunk = self._enqueue(state, wave.iteration, length, stopwatch)
+            signal = save_is_late = False
+            while True:
+                # The next chunk consumes the state, so a save must be foreseen.
+                last = signal or chunk.stop == timetable.end
+                saving = last or save_is_late or timetable.checkpoint.due(chunk.stop)
+                if not saving:
+                    state, following = self._enqueue(state, chunk.stop, length, stopwatch)
+                seconds = self._read(chunk)
+                if saving or wave.all_diverged:
+                    began = time.monotonic()
+                    self._save(state, chunk.report)
+                    save_at = _next_save(time.monotonic() - began)
 
-            mean_return = self._log(report)
-            steps = (stop - start) * timetable.steps_per_iteration * wave.size
-            self._display.advance(steps, seconds, mean_return)
-            if timetable.snapshot.due(stop):
-                self._write_policies(report, wave.env_steps)
+                is_late = not self._config.run.checkpoint_every and time.monotonic() > save_at
+                seconds, number, is_late = hosts.gather(seconds, interrupts.received, is_late).max(
+                    0
+                )
+                if number:
+                    interrupts.received = int(number)
+                signal, save_is_late = bool(number), bool(is_late)
+                if wave.returns is not None or (saving and signal):
+                    return
+                fitting = (chunk.stop - chunk.start) * _CHUNK_SECONDS / max(seconds, 1e-6)
+                length = max(1, min(8 * length, int(fitting)))
+                if saving:
+                    state, following = self._enqueue(state, chunk.stop, length, stopwatch)
+                chunk = following
 
-            save_is_late = not self._config.run.checkpoint_every and time.monotonic() > save_at
-            seconds, signal, save_is_late = hosts.gather(
-                seconds, interrupts.received, save_is_late
-            ).max(0)
-            interrupts.received = int(signal)
-            length = max(1, min(8 * length, int((stop - start) * _CHUNK_SECONDS / seconds)))
-            last = wave.returns is not None or bool(signal)
-            if last or save_is_late or timetable.checkpoint.due(stop):
-                began = time.monotonic()
-                self._save(state, report)
-                save_at = _next_save(time.monotonic() - began)
-            if last:
-                return
+    def _enqueue(
+        self, state: State, start: int, length: int, stopwatch: Stopwatch
+    ) -> tuple[State, Enqueued]:
+        """Start a chunk and any evaluation after it, and wait for neither."""
+        wave, timetable, program = self._wave, self._timetable, self._program
+        stop = min(timetable.next_stop(start), start + length)
+        is_read = start == wave.iteration  # the chunk before this one
+        begins_row = start == wave.row_start if is_read else timetable.has_row(start)
+        chunk, began = Chunk(start, stop, timetable.schedule, begins_row), time.perf_counter()
+        state, report = program.advance(self._members, state, chunk, start < timetable.warmup)
+        seconds, played = stopwatch.time(report, began), None
+        if timetable.has_evaluation(stop):
+            played = program.evaluate(self._members, report.policy, stop)
+            stopwatch.time(played, began)  # so that the next chunk is not charged for it
+        return state, Enqueued(start, stop, report, played, seconds)
+
+    def _read(self, chunk: Enqueued) -> float:
+        """Wait for a chunk, record it, and give the seconds that it took."""
+        wave, timetable, seconds = self._wave, self._timetable, chunk.seconds.result()
+        wave.train_seconds += seconds
+        wave.iteration, wave.env_steps = chunk.stop, chunk.stop * timetable.steps_per_iteration
+        wave.updates, wave.returns = timetable.updates(chunk.stop), None
+        mean_return = self._log(chunk) if timetable.has_row(chunk.stop) else None
+        steps = (chunk.stop - chunk.start) * timetable.steps_per_iteration * wave.size
+        self._display.advance(steps, seconds, mean_return)
+        if timetable.snapshot.due(chunk.stop):
+            self._write_policies(chunk.report, wave.env_steps)
+        return seconds
 
     def _start(self) -> State:
         wave, program, policies = self._wave, self._program, self._task.initial_policies
@@ -115,18 +156,14 @@ class Trainer:
             )
         wave.members_per_device, wave.trained_on = layout.width, here
 
-    def _log(self, on_device: Report) -> float | None:
-        """Write the rows that are due, and give their mean return."""
+    def _log(self, chunk: Enqueued) -> float | None:
+        """Write a row for each member, and give their mean return."""
         wave, timetable = self._wave, self._timetable
-        evaluating = wave.iteration == timetable.end or timetable.evaluation.due(wave.iteration)
-        if not evaluating and not timetable.log.due(wave.iteration):
-            return None
-        report: Report = self._program.fetch(on_device._replace(policy=None))
+        report: Report = self._program.fetch(chunk.report._replace(policy=None))
         self._mark_diverged(report.finite)
         returns, scores = np.full(wave.size, math.nan), {}
-        if evaluating and not wave.all_diverged:
-            played = self._program.evaluate(self._members, on_device.policy, wave.iteration)
-            scores = logged_scores(self._config.env, self._program.fetch_episodes(played))
+        if chunk.played is not None and not wave.all_diverged:
+            scores = logged_scores(self._config.env, self._program.fetch_episodes(chunk.played))
             returns = scores["eval_return"]
             self._mark_diverged(np.isfinite(returns))
         rows = [
@@ -187,6 +224,7 @@ class Trainer:
         self._recorder.sync()
         self._write_policies(report)
         wanted = wave.returns is None if kept == "while_running" else kept != "off"
+        wanted &= not wave.all_diverged  # nothing can go on from it, and `state` may be further on
         if wanted:
             checkpoints.save(self._folder.checkpoints(wave), wave, state)
         if hosts.is_primary():
