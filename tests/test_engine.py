@@ -182,7 +182,7 @@ def test_counts_beyond_32_bits(iteration):
     program = program_for(each.signature(), ALONE, TINY["eval_episodes"])
     program.compile(["init", "learn"])
     placed = program.place([each.as_arrays()])
-    chunk = Chunk(iteration, iteration + 5, timetable.schedule, True)
+    chunk = Chunk(iteration, iteration + 5, timetable.stage(iteration).schedule, True)
     state, report = jax.device_get(program.advance(placed, program.init(placed), chunk))
     written = state.agent.replay.reward.reshape(10, 32).all(axis=1)
     assert set(np.flatnonzero(written)) == {i % 10 for i in range(iteration, iteration + 5)}
@@ -194,7 +194,7 @@ def test_counts_beyond_32_bits(iteration):
 
 def test_periods_do_not_drift():
     config = configure("dqn", "cartpole", TINY | {"total_steps": 32_000, "log_every": 50})
-    log = Timetable(config.run, config.agent).log
+    log = Timetable(config.run, config.agent).stage(0).log
     assert sum(map(log.due, range(1, 1001))) == 32_000 // 50
 
 

@@ -7,13 +7,11 @@ import pytest
 import jaxrl
 from helpers import (
     TINY,
-    assert_same,
     assert_same_run,
     command,
     finish,
     interrupted,
     launch,
-    stored_state,
     tiny,
     wait_for,
 )
@@ -122,16 +120,6 @@ def test_metrics_saved_by_a_spreadsheet_are_kept(unbroken, tmp_path):
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
     jaxrl.resume(tmp_path, progress=False)
     assert_same_run(tmp_path, unbroken)
-
-
-def test_extending_keeps_the_schedules_and_says_when_they_are_spent(tmp_path, capsys):
-    short, long = tmp_path / "short", tmp_path / "long"
-    tiny(out=short, total_steps=640, log_every=64)
-    run = jaxrl.resume(short, total_steps=1280)
-    assert "learning rate is zero from step 640" in capsys.readouterr().err
-    assert run.summary["env_steps"] == 1280
-    jaxrl.train("dqn", "cartpole", config=run.folder.config, out=long, progress=False)
-    assert_same(stored_state(short), stored_state(long))
 
 
 class Hoarder(Counter):

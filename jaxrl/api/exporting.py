@@ -24,7 +24,7 @@ def export(
     trust: Iterable[Any] = (),
 ) -> Path:
     """Write a member's greedy policy, normalisation included, as one of `FORMATS`."""
-    file, format = Path(out), format.lower()
+    file, format = files.local_path(out), format.lower()
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     if format == "onnx":

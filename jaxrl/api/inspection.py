@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.api.subject import SubjectSettings
-from jaxrl.runs import animation
+from jaxrl.runs import animation, files
 from jaxrl.runs.code import Code
 from jaxrl.runs.folder import Folder
 from jaxrl.runs.policy import Policy
@@ -56,7 +56,7 @@ def render(
     **settings: Any,
 ) -> Path:
     """Animate a member's greedy policy as a GIF. Settings: `episodes`, `steps` and `seed`."""
-    chosen, file = RenderSettings(**settings), Path(out)
+    chosen, file = RenderSettings(**settings), files.local_path(out)
     if file.suffix.lower() != ".gif" or file.is_dir():
         raise UsageError(f"{file} must be the name of a .gif file.")
     run, member = open_run(path, trust=trust).choose(member)

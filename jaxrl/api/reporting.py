@@ -22,7 +22,7 @@ def report(*sources: Source, out: Path | str, trust: Iterable[Any] = ()) -> Path
     """
     if not sources:
         raise UsageError("A report needs at least one run, sweep or benchmark.")
-    file, paths = Path(out), [Path(source).expanduser() for source in sources]
+    file, paths = files.local_path(out), [files.local_path(source) for source in sources]
     benchmarks = [path for path in paths if path.suffix.lower() == ".json" and not path.is_dir()]
     if 0 < len(benchmarks) < len(paths):
         raise UsageError("A report is on run folders or on files of jaxrl bench, not on both.")

@@ -1,13 +1,14 @@
 """Starting a run, and continuing one."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.agents import PRETRAINING
 from jaxrl.api.configuring import Algorithm, Environment, configure
-from jaxrl.engine import devices
-from jaxrl.runs import toml
+from jaxrl.engine import devices, hosts
+from jaxrl.runs import checkpoints, code_versions, extension, toml
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
 from jaxrl.runs.display import Display
@@ -98,6 +99,9 @@ def resume(
 ) -> Run:
     """Continue a stopped run or sweep, or extend a run with a larger `total_steps`.
 
+    An extension follows the schedules of a run of the new length. The run keeps its result until
+    the extension has finished, and then keeps that policy as a snapshot.
+
     `trust` lists the user's own code that the run names, as names or objects. Of `settings`, only
     the run's length and how it logs, evaluates and saves can change.
     """
@@ -109,20 +113,46 @@ def resume(
         if settings:
             raise UsageError("A sweep's settings cannot change once it has begun.")
         return sweeping.resume(launch, code)
+    outer = Folder(folder.path.resolve().parent)
+    if outer.config.exists() and outer.extension.path == folder.path.resolve():
+        raise UsageError(f"This is part of a run. Continue it with: jaxrl resume {outer.path}")
     with launch.writing():
-        saved = folder.waves()
-        config = _adjusted(Run(path, code).population.base, toml.nested(settings))
-        population = Population(config)
-        _check_continuation(population, folder, saved)
-        tasks = plan(population, folder, saved)
-        if settings:
-            launch.write(folder.config, config.as_toml(folder))
-        if tasks:
-            _mention_spent_schedule(config, display)
-        else:
-            display.say(f"{folder.path} has finished. A larger total_steps extends it.")
-        launch.finish(population, tasks)
+        _carry_on(launch, code, toml.nested(settings))
     return Run(path, code)
+
+
+def _carry_on(launch: Launch, code: Code, changes: Mapping[str, Any]) -> None:
+    folder = launch.folder
+    if folder.extension.config.exists():
+        with hosts.together():
+            if hosts.is_primary():
+                folder.extension.settle()
+        inner = dataclasses.replace(launch, folder=folder.extension, extends=folder)
+        return _carry_on(inner, code, changes)
+    saved, before = folder.waves(), Run(folder.path, code).population.base
+    config = extension.rescheduled(before, _adjusted(before, changes), saved)
+    population, is_changed = Population(config), config.run != before.run
+    if is_changed or not saved or not all(wave.ended(config.run.total_steps) for wave in saved):
+        code_versions.require_unchanged(folder, population)
+    tasks = plan(population, folder, saved)
+    outdoes_a_result = any(task.wave.returns is not None for task in tasks)
+    if outdoes_a_result and not launch.extends:
+        launch.branch(population, tasks)
+        return _carry_on(launch, code, {})
+    if is_changed:
+        launch.reconfigure(population, saved)
+    if not tasks and not launch.extends:
+        launch.display.say(f"{folder.path} has finished. {_way_on(folder, saved)}")
+    return launch.finish(population, tasks)
+
+
+def _way_on(folder: Folder, saved: list[Wave]) -> str:
+    sound = [wave for wave in saved if not wave.all_diverged]
+    if not sound:
+        return "Every member diverged."
+    if all(checkpoints.latest(folder.checkpoints(wave)) for wave in sound):
+        return "A larger total_steps extends it."
+    return f"It kept no checkpoint, but a new run can go on from it with init_from={folder.path}."
 
 
 def _adjusted(config: Config, changes: Mapping[str, Any]) -> Config:
@@ -133,30 +163,4 @@ def _adjusted(config: Config, changes: Mapping[str, Any]) -> Config:
             f"{name} cannot change in the middle of a run; only {', '.join(_ADJUSTABLE)} can. "
             "To go on from its policy with other settings, train with init_from."
         )
-    if adjusted.run.total_steps == config.run.total_steps:
-        return adjusted
-    return adjusted.changed({"schedule_steps": config.run.schedule_steps or config.run.total_steps})
-
-
-def _check_continuation(population: Population, folder: Folder, saved: list[Wave]) -> None:
-    config, env_steps = population.base, max((wave.env_steps for wave in saved), default=0)
-    size, total = config.agent.steps_per_iteration, config.run.total_steps
-    if total <= env_steps - size or any(w.env_steps >= total and w.returns is None for w in saved):
-        raise UsageError(f"total_steps = {total:,}, but the run has taken {env_steps:,} already.")
-    if env_steps and folder.summary.exists():
-        then, now = folder.read_summary()["environment_version"], config.env.version
-        if then != now:
-            raise UsageError(
-                f"The run began in version {then} of its environment, which is now at version "
-                f"{now}. A new run can start from its policies with init_from={folder.path}."
-            )
-
-
-def _mention_spent_schedule(config: Config, display: Display) -> None:
-    run = config.run
-    if 0 < run.schedule_steps < run.total_steps and config.agent.final_learning_rate == 0:
-        display.say(
-            f"Schedules keep their length, so the learning rate is zero from step "
-            f"{run.schedule_steps:,} on and nothing more is learned. To learn more, start a new "
-            "run with init_from."
-        )
+    return adjusted

@@ -52,7 +52,8 @@ def benchmark(
     chosen = [each for each in suite.workloads() if each.quick or not quick]
     if not (chosen := [each for each in chosen if only.lower() in each.name]):
         raise UsageError(f"No row of the {'quick ' * quick}suite has {only!r} in its name.")
-    file = Path(out).expanduser() if out else None
+    file = files.local_path(out) if out else None
+    traces = files.local_path(profile) if profile else None
     if file and (file.exists() or file.suffix.lower() != ".json"):
         raise UsageError(f"{file} must be the name of a new .json file.")
     if file:
@@ -72,7 +73,7 @@ def benchmark(
             flags=_flags(),
             limits=limits.measure(),
         )
-        for row in _rows(chosen, results.limits, Path(profile) if profile else None):
+        for row in _rows(chosen, results.limits, traces):
             results.workloads.append(row)
             results.finished = len(results.workloads) == len(chosen)
             if file:

@@ -1,4 +1,4 @@
-"""A wave's checkpoints: which is the latest, and replacing it safely."""
+"""A wave's checkpoints: which is the latest, and writing, reading and removing one."""
 
 import shutil
 from pathlib import Path
@@ -19,22 +19,18 @@ def latest(folder: Path) -> Path | None:
 
 
 def save(folder: Path, wave: Wave, state: Any) -> None:
-    """Write a checkpoint, and only then remove the one before."""
+    """Write a checkpoint, as part of a transaction."""
     from jaxrl.runs import stored_arrays  # Orbax is slow to import, and a policy does not need it
 
-    partial = folder.absolute() / "partial"
+    checkpoint = folder.absolute() / str(wave.env_steps)
     try:
         arrays = {name: _plain(x) for name, x in trees.flatten(state).items() if x.size}
-        stored_arrays.write(partial, arrays)
-        if hosts.is_primary():
-            wave.write(partial)
-            partial.rename(folder / str(wave.env_steps))
+        stored_arrays.write(checkpoint, arrays)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-        shutil.rmtree(partial, ignore_errors=True)
         cause = str(error).partition(" [source locations")[0]
         raise OSError(f"Cannot save a checkpoint in {folder}: {cause}") from None
-    prune(folder)
-    hosts.wait_for_all()
+    if hosts.is_primary():
+        wave.write(checkpoint)
 
 
 def restore(checkpoint: Path, like: Any, rows: int) -> Any:
@@ -53,20 +49,18 @@ def restore(checkpoint: Path, like: Any, rows: int) -> Any:
     return trees.unflatten(like, arrays, f"The checkpoint {checkpoint}")
 
 
-def prune(folder: Path) -> None:
-    """Remove all but the latest checkpoint: older ones, and what a crash left half written."""
-    if hosts.is_primary() and folder.exists():
-        for path in set(folder.iterdir()) - {latest(folder)}:
-            if path.name.isdecimal() or path.name == "partial":
-                shutil.rmtree(path, ignore_errors=True)
-
-
-def discard(folder: Path) -> None:
-    if hosts.is_primary() and folder.exists():
-        # Renamed first, so that a half-deleted checkpoint is never taken for a whole one.
-        doomed = folder.with_name(f".{folder.name}.discarded")
-        shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree(folder.rename(doomed))
+def prune(folder: Path, env_steps: int) -> None:
+    """Remove the checkpoints from before `env_steps`, and what a crash left of any."""
+    if not hosts.is_primary() or not folder.exists():
+        return
+    doomed = folder / "partial"
+    shutil.rmtree(doomed, ignore_errors=True)
+    for path in list(folder.iterdir()):
+        if path.name.isdecimal() and int(path.name) < env_steps:
+            # Renamed first, so that a half-deleted checkpoint is never taken for a whole one.
+            shutil.rmtree(path.rename(doomed))
+    if not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def _is_key(array: Any) -> bool:

@@ -4,6 +4,7 @@ A run folder or a settings file can name code as `module:factory`. Opening a dow
 execute nothing, so such a name is imported only if the caller has given it too.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -28,7 +29,7 @@ class Code:
         if not callable(thing) and not isinstance(thing, Env):
             raise UsageError(f"{thing!r} is neither a name nor a factory.")
         name = name_of(thing, ALGORITHMS | ENVIRONMENTS)
-        self._given[name] = (lambda: thing) if isinstance(thing, Env) else thing
+        self._given[name] = functools.partial(_itself, thing) if isinstance(thing, Env) else thing
         return name
 
     def require_allowed(self, kind: str, name: Any) -> None:
@@ -43,3 +44,8 @@ class Code:
     def get(self, kind: str, name: Any, built_in: Mapping[str, str]) -> Callable[..., Any]:
         self.require_allowed(kind, name)
         return self._given.get(name) or find(kind, name, built_in)
+
+
+def _itself(env: Env) -> Env:
+    """A factory that, unlike a lambda, can be sent to another process."""
+    return env

@@ -1,7 +1,6 @@
 """A frozen encoder: its file, and the wrapper that puts it between a camera and an agent."""
 
 import functools
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.networks.encoder import Encoder, FrozenEncoder
-from jaxrl.runs import files, trees
+from jaxrl.runs import archives, files, trees
 from jaxrl.runs.folder import Folder
 from jaxrl_envs import Box, Env, UsageError, Wrapper, number
 
@@ -39,15 +38,12 @@ def write(path: Path, encoder: FrozenEncoder) -> None:
     module = encoder.module
     about = {name: getattr(module, name) for name in ("conv", "hidden", "outputs")}
     about |= {"scales": encoder.scales, "frame_shape": encoder.frame_shape}
-    with files.replacing(path) as file:
-        np.savez(
-            file, allow_pickle=False, _about=json.dumps(about), **trees.flatten(encoder.params)
-        )
+    archives.write(path, about, trees.flatten(encoder.params))
 
 
 def read(path: Path) -> FrozenEncoder:
     """From its file, or from a run folder that holds one."""
-    if path.is_dir() and not (path := Folder(path).encoder).exists():
+    if files.local_path(path).is_dir() and not (path := Folder(path).encoder).exists():
         raise UsageError(
             f"{path.parent} holds no {path.name}. A finished run of jaxrl pretrain does; a "
             "stopped one needs jaxrl resume first."
@@ -58,9 +54,7 @@ def read(path: Path) -> FrozenEncoder:
 
 @functools.lru_cache(maxsize=8)  # every trial of a sweep asks for it
 def _read(path: Path, modified: int) -> FrozenEncoder:
-    with np.load(path, allow_pickle=False) as file:
-        about = json.loads(str(file["_about"]))
-        arrays = {name: file[name] for name in file if name != "_about"}
+    about, arrays = archives.read(path)
     module = Encoder(tuple(map(tuple, about["conv"])), tuple(about["hidden"]), about["outputs"])
     example = jax.ShapeDtypeStruct((1, *about["frame_shape"]), np.uint8)
     like = jax.eval_shape(lambda frames: module.init(jax.random.key(0), frames), example)["params"]

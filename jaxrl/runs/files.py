@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -12,9 +13,22 @@ import pydantic
 from jaxrl_envs import UsageError
 
 
+def local_path(given: Path | str) -> Path:
+    """Refuses a URL, which `Path` would turn into a folder named after its scheme."""
+    path = Path(given).expanduser()
+    for place in (path, *path.parents):
+        is_scheme = re.fullmatch(r"[A-Za-z][\w+.:-]+:", place.name)
+        if is_scheme and (len(place.parts) == 1 or not place.is_dir()):
+            raise UsageError(
+                f"{given} is a URL, and jaxrl uses only local files. Give a local path: one where "
+                "the storage is mounted, or one to copy from afterwards."
+            )
+    return path
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    local_path(path).parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:

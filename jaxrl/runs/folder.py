@@ -12,11 +12,11 @@ from typing import Any, Literal
 import filelock
 import pydantic
 
-from jaxrl.runs import checkpoints, files, toml
+from jaxrl.runs import checkpoints, files, toml, transactions
 from jaxrl.runs.wave import Wave
 from jaxrl_envs import UsageError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class _Member(pydantic.BaseModel):
@@ -31,6 +31,7 @@ class _Summary(pydantic.BaseModel):
     finished: bool
     environment_version: int
     environment_parameters: list[str] = []
+    code_versions: dict[str, str] = {}
     versions: dict[str, str]
     hardware: dict[str, Any]
     env_steps: int
@@ -38,6 +39,7 @@ class _Summary(pydantic.BaseModel):
     compile_seconds: float
     train_seconds: float
     members: list[_Member]
+    earlier: list[dict[str, Any]] = []
 
 
 def read_stored_settings(file: Path, *also_needed: str) -> toml.Document:
@@ -49,17 +51,35 @@ def read_stored_settings(file: Path, *also_needed: str) -> toml.Document:
     return document
 
 
+class _File:
+    """A file of the folder, wherever its current version lies."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "Folder", _: object = None) -> Path:
+        return transactions.current(folder.path, self._name)
+
+
 class Folder:
+    config = _File("config.toml")
+    summary = _File("summary.json")
+    metrics = _File("metrics.csv")
+    curve = _File("curve.png")
+    encoder = _File("encoder.npz")
+    sweep = _File("sweep.toml")
+    trials = _File("trials.jsonl")
+
     def __init__(self, path: Path | str) -> None:
-        self.path = Path(path).expanduser()
-        self.config = self.path / "config.toml"
-        self.summary = self.path / "summary.json"
-        self.metrics = self.path / "metrics.csv"
-        self.curve = self.path / "curve.png"
+        self.path = files.local_path(path)
         self.tensorboard = self.path / "tensorboard"
-        self.encoder = self.path / "encoder.npz"
-        self.sweep = self.path / "sweep.toml"
-        self.trials = self.path / "trials.jsonl"
+
+    @property
+    def extension(self) -> "Folder":
+        """Where a run that has results trains on, until it has new ones."""
+        folder = Folder(self.path / "extension")
+        folder.tensorboard = self.tensorboard
+        return folder
 
     @property
     def winner(self) -> "Folder":
@@ -73,17 +93,36 @@ class Folder:
         return self.path / "policies" / wave.name
 
     def policy(self, wave: Wave, snapshot: int | None = None) -> Path:
-        return self.policies(wave) / f"{'latest' if snapshot is None else snapshot}.npz"
+        name = f"{'latest' if snapshot is None else snapshot}.npz"
+        return transactions.current(self.path, "policies", wave.name, name)
+
+    def snapshots(self, wave: Wave) -> list[int]:
+        kept = transactions.glob(self.path, f"policies/{wave.name}/*.npz")
+        return sorted(int(file.stem) for file in kept if file.stem.isdecimal())
 
     def waves(self) -> list[Wave]:
         """Those that have saved anything, each as far as it has come."""
-        records = [file.parent for file in self.path.glob("policies/[0-9]*/progress.json")]
-        records += filter(None, map(checkpoints.latest, self.path.glob("checkpoints/[0-9]*")))
-        waves = sorted(map(Wave.read, records), key=lambda wave: (wave.first, wave.iteration))
+        saved = filter(None, map(checkpoints.latest, self.path.glob("checkpoints/[0-9]*")))
+        waves = [Wave.read(checkpoint) for checkpoint in saved]
+        for record in transactions.glob(self.path, "policies/[0-9]*/progress.json"):
+            waves.append(Wave.read(transactions.current(self.path, *record.parts).parent))
+        waves.sort(key=lambda wave: (wave.first, wave.iteration))
         return list({wave.first: wave for wave in waves}.values())
 
+    def settle(self) -> None:
+        """Complete the last change, and remove the checkpoints that it has outdated."""
+        transactions.settle(self.path)
+        for wave in self.waves():
+            checkpoints.prune(self.checkpoints(wave), wave.env_steps)
+
     def forget_all_but(self, waves: list[Wave]) -> None:
-        """Remove what a wave left before it had a checkpoint, if its members are now regrouped."""
+        """Remove what will be trained again, perhaps in other waves or to another schedule."""
+        for wave in waves:
+            if not wave.iteration:
+                (self.policies(wave) / "progress.json").unlink(missing_ok=True)
+            for steps in self.snapshots(wave):
+                if steps > wave.env_steps:
+                    self.policy(wave, steps).unlink()
         names = {wave.name for wave in waves}
         for part in ("policies", "checkpoints"):
             for path in self.path.glob(f"{part}/*"):
@@ -137,6 +176,7 @@ class Folder:
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
         try:
+            self.settle()
             yield
         finally:
             lock.release()

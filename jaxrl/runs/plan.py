@@ -15,7 +15,7 @@ from jaxrl.runs import checkpoints, trees
 from jaxrl.runs.folder import Folder
 from jaxrl.runs.population import Population
 from jaxrl.runs.run import Run
-from jaxrl.runs.timetable import Timetable
+from jaxrl.runs.timetable import Timetable, stops_learning
 from jaxrl.runs.wave import Wave
 from jaxrl_envs import UsageError
 from jaxrl_envs.conformance import check_shapes
@@ -50,6 +50,12 @@ def plan(
     """Saved waves keep their members. The rest are laid out as `fresh`, or as suits the devices."""
     if population.base.run.tensorboard:
         require_extra("tensorboard", "tensorboard")
+    configs = map(population.config, range(0, len(population), population.base.run.seeds))
+    if not saved and any(stops_learning(config.run, config.agent) for config in configs):
+        raise UsageError(
+            "The learning rate would be zero from schedule_steps to total_steps, which learns "
+            "nothing and can ruin the policy. Set lr_end_fraction above 0, or schedule_steps=0."
+        )
     # Without its checkpoint, a wave that has not ended starts again.
     kept = {
         wave.first: wave

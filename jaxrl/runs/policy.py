@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 import jaxrl_envs
 from jaxrl.agents.agent import Agent
 from jaxrl.networks.encoder import FrozenEncoder
-from jaxrl.runs import files, trees
+from jaxrl.runs import archives, files, trees
 from jaxrl_envs import Box, Discrete, Space, UsageError
 from jaxrl_envs.spaces import space_from_json
 
@@ -95,6 +94,10 @@ class Policy:
         frames = _checked(batch, self.input_space).reshape(-1, *self.encoder.frame_shape)
         return self.encode(frames).reshape(len(batch), *space.shape)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached on this process's device."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def __repr__(self) -> str:
         return f"<Policy of {type(self.agent).__name__} after {self.env_steps:,} steps>"
 
@@ -138,14 +141,12 @@ def write_policies(path: Path, agent: Agent, policies: Any, env_steps: int) -> N
         "action_space": agent.action_space.to_json(),
         "env_steps": env_steps,
     }
-    with files.replacing(path) as file:
-        np.savez(file, allow_pickle=False, _about=json.dumps(about), **trees.flatten(policies))
+    archives.write(path, about, trees.flatten(policies))
 
 
 def read_policy(path: Path, agent: Agent, row: int, encoder: FrozenEncoder | None = None) -> Policy:
-    with files.reading(path), np.load(path, allow_pickle=False) as file:
-        about = json.loads(str(file["_about"]))
-        arrays = {name: file[name][row].copy() for name in file if name != "_about"}
+    with files.reading(path):
+        about, arrays = archives.read(path, row)
         spaces = (space_from_json(about[name]) for name in ("observation_space", "action_space"))
         agent = agent.for_spaces(*spaces)
     like = _initial_policy.eval_shape(agent)

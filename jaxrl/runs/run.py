@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.runs import encoders, metrics
+from jaxrl.runs import code_versions, encoders, metrics, scratch
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
 from jaxrl.runs.folder import Folder, read_stored_settings
@@ -24,10 +24,16 @@ class Run:
         self._parent = parent  # whose scratch folder must outlast this run
         self.folder = Folder(path)
         self.folder.require_run()
-        config = Config(read_stored_settings(self.folder.config), code)
-        self.population = Population(config, self.folder.read_trials())
+        self._scratch = scratch.holding(self.path)
+        settings = read_stored_settings(self.folder.config)
+        if settings.get("encoder") and self.folder.encoder.exists():
+            settings["encoder"] = str(self.folder.encoder.absolute())
+        self.population = Population(Config(settings, code), self.folder.read_trials())
+        self._finished_at: int | None = None  # so that it stays as it is if the folder is extended
         if self.folder.summary.exists():
-            self._require_whole(self.folder.read_summary())
+            self._require_whole(summary := self.folder.read_summary())
+            if summary["finished"] and not self.folder.sweep.exists():
+                self.summary, self._finished_at = summary, summary["env_steps"]
 
     def _require_whole(self, summary: dict[str, Any]) -> None:
         """The settings and the trials are lines of text, which still read when they are cut."""
@@ -58,7 +64,19 @@ class Run:
     @functools.cached_property
     def metrics(self) -> dict[str, np.ndarray]:
         """metrics.csv, an array for each column: `pandas.DataFrame(run.metrics)` works."""
-        return metrics.as_columns(metrics.read_rows(self.folder.metrics))
+        rows, last = metrics.read_rows(self.folder.metrics), self._finished_at or np.inf
+        return metrics.as_columns([row for row in rows if row["env_steps"] <= last])
+
+    @property
+    def code_versions(self) -> tuple[tuple[str, str], ...]:
+        """What trained it. Runs for which this differs are not samples of one experiment."""
+        return tuple(sorted(code_versions.recorded(self.summary, self.population).items()))
+
+    @property
+    def extension(self) -> "Run | None":
+        """An extension that has not finished, as far as it has come."""
+        folder = self.folder.extension
+        return Run(folder.path, self.population.base.code) if folder.config.exists() else None
 
     @property
     def returns(self) -> np.ndarray:
@@ -79,7 +97,10 @@ class Run:
         config = self.population.config(member)
         encoder = encoders.read(Path(config.run.encoder)) if config.run.encoder else None
         file = self.folder.policy(wave, snapshot)
-        return read_policy(file, config.unbound_agent, member - wave.first, encoder)
+        policy = read_policy(file, config.unbound_agent, member - wave.first, encoder)
+        if snapshot is None and policy.env_steps > (self._finished_at or np.inf):
+            return self.policy(member, self._finished_at)
+        return policy
 
     def choose(self, member: int | None) -> tuple["Run", int]:
         """The run and member meant. A sweep without a member named stands for its winner."""
@@ -94,8 +115,7 @@ class Run:
 
     def snapshots(self, member: int = 0) -> list[int]:
         """The step counts at which a policy was kept."""
-        kept = self.folder.policies(self.wave_of(member)).glob("*.npz")
-        return sorted(int(file.stem) for file in kept if file.stem.isdecimal())
+        return self.folder.snapshots(self.wave_of(member))
 
     def wave_of(self, member: int) -> Wave:
         if not 0 <= member < len(self.population):
@@ -111,8 +131,20 @@ class Run:
     def _waves(self) -> list[Wave]:
         return self.folder.waves()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It crosses to another process as its path, or from a scratch folder as its files."""
+        code = self.population.base.code
+        if self._scratch:
+            return _unpacked, (type(self), scratch.pack(self.path), code)
+        return type(self), (self.path.absolute(), code)
+
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __repr__(self) -> str:
         return f"<Run of {self.population.title} in {self.path}>"
+
+
+def _unpacked(kind: type[Run], contents: dict[str, bytes], code: Code) -> Run:
+    folder = scratch.unpack(contents)
+    return kind(folder.path, code)

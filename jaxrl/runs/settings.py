@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import pydantic
 
@@ -15,6 +15,7 @@ from jaxrl_envs.wrappers import MAX_REPEAT, MAX_STACK
 MAX_MEMBERS = 100_000
 MAX_EPISODES = 1_000_000
 _MAX_STEPS = 2**62
+_Steps = Annotated[int, pydantic.Field(ge=1, le=_MAX_STEPS)]
 
 
 def _steps(help: str) -> int:
@@ -27,6 +28,9 @@ class RunSettings(Settings):
         1_000_000, "Environment steps per member, rounded up to whole iterations.", le=_MAX_STEPS
     )
     schedule_steps: int = _steps("The length of ε's and the learning rate's schedules; 0 is all.")
+    earlier_schedules: tuple[tuple[_Steps, _Steps], ...] = fixed(
+        (), "Written by resume: [up to this step, the schedules had this length].", max_length=1000
+    )
     seed: int = count(0, "The first member's seed.", ge=0, le=MAX_SEED)
     seeds: int = count(1, "Members, with consecutive seeds.", le=MAX_MEMBERS)
     init_from: str = fixed("", "A run folder whose policies the members start from.")
@@ -63,6 +67,9 @@ class RunSettings(Settings):
             raise ValueError(
                 f"{self.seeds} seeds from {self.seed} go past the largest, {MAX_SEED}."
             )
+        ends = [steps for steps, _ in self.earlier_schedules]
+        if ends != sorted(set(ends)):
+            raise ValueError("earlier_schedules must be in order of their steps.")
         if self.shards != 1 and self.members_per_device > 1:
             raise ValueError("With shards above 1, members_per_device can only be 0 or 1.")
         return self

@@ -2,10 +2,12 @@
 
 import importlib.metadata
 import platform
+from collections.abc import Mapping
 from typing import Any
 
 import jaxrl
 from jaxrl.engine import devices
+from jaxrl.runs import code_versions
 from jaxrl.runs.folder import FORMAT
 from jaxrl.runs.population import Population
 from jaxrl.runs.wave import Wave
@@ -18,7 +20,10 @@ def versions() -> dict[str, str]:
     return {"jaxrl": jaxrl.__version__, "python": platform.python_version()} | found
 
 
-def summarise(population: Population, waves: list[Wave]) -> dict[str, Any]:
+def summarise(
+    population: Population, waves: list[Wave], kept: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """`kept` holds what only an earlier summary can tell."""
     wave_of = {member: wave for wave in waves for member in wave.members}
     unstarted = Wave(first=0, size=0)
     members = [_member(population, i, wave_of.get(i, unstarted)) for i in range(len(population))]
@@ -30,6 +35,7 @@ def summarise(population: Population, waves: list[Wave]) -> dict[str, Any]:
         "environment_version": population.config(0).env.version,
         "environment_parameters": [k for k, v in document.get("env", {}).items() if v is not None],
         "finished": all(member["status"] != "unfinished" for member in members),
+        "code_versions": code_versions.of_today(population),
         "versions": versions(),
         "hardware": devices.hardware(),
         "members_per_device": max((wave.members_per_device for wave in waves), default=0),
@@ -38,6 +44,7 @@ def summarise(population: Population, waves: list[Wave]) -> dict[str, Any]:
         "compile_seconds": round(sum(wave.compile_seconds for wave in waves), 4),
         "train_seconds": round(sum(wave.train_seconds for wave in waves), 4),
         "members": members,
+        **(kept or {}),
     }
 
 

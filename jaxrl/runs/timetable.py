@@ -25,6 +25,15 @@ class Period(NamedTuple):
         return self.after(iteration - 1) == iteration
 
 
+class Stage(NamedTuple):
+    """A run has one stage, and another for each time that it was given a new length."""
+
+    end: int
+    schedule: float  # its length in iterations, counted from the run's start
+    log: Period
+    evaluation: Period
+
+
 class Timetable:
     """Counts in Python integers. The device counts only iterations, so steps cannot overflow."""
 
@@ -33,7 +42,6 @@ class Timetable:
         self.end = -(-run.total_steps // size)
         self.last_step = self.end * size
         self.warmup = agent.warmup_iterations
-        self.schedule = (run.schedule_steps or run.total_steps) / size
         self._updates_per_iteration = agent.updates_per_iteration
         if self.end > INT32_MAX:
             raise UsageError(
@@ -49,25 +57,42 @@ class Timetable:
         def every(steps: int, otherwise: Fraction | int = INT32_MAX + 1) -> Period:
             return Period(Fraction(steps, size) or Fraction(otherwise))
 
-        rows = 20 if self.updates(self.end) < _LONG_RUN_UPDATES else 100
-        self.log = every(run.log_every, Fraction(self.end, rows))
-        self.evaluation = every(run.eval_every, Fraction(self.end, _EVALUATIONS))
+        def stage(end: int, schedule_steps: int) -> Stage:
+            rows = 20 if self.updates(end) < _LONG_RUN_UPDATES else 100
+            log = every(run.log_every, Fraction(end, rows))
+            evaluation = every(run.eval_every, Fraction(end, _EVALUATIONS))
+            return Stage(end, schedule_steps / size, log, evaluation)
+
+        earlier = ((-(-steps // size), length) for steps, length in run.earlier_schedules)
+        self._stages = [stage(end, length) for end, length in earlier if end < self.end]
+        self._stages.append(stage(self.end, run.schedule_steps or run.total_steps))
         self.snapshot = every(run.snapshot_every)
         self.checkpoint = every(run.checkpoint_every)
 
+    def stage(self, iteration: int) -> Stage:
+        """That in which an iteration runs, counting from 0."""
+        return next(stage for stage in self._stages if iteration < stage.end)
+
     def next_stop(self, iteration: int) -> int:
-        periods = (self.log, self.evaluation, self.snapshot, self.checkpoint)
+        stage = self.stage(iteration)
+        periods = (stage.log, stage.evaluation, self.snapshot, self.checkpoint)
         phase_end = self.warmup if iteration < self.warmup else self.end
-        return min(phase_end, *(period.after(iteration) for period in periods))
+        return min(phase_end, stage.end, *(period.after(iteration) for period in periods))
 
     def has_evaluation(self, iteration: int) -> bool:
-        return iteration == self.end or self.evaluation.due(iteration)
+        stage = self.stage(iteration - 1)
+        return iteration == stage.end or stage.evaluation.due(iteration)
 
     def has_row(self, iteration: int) -> bool:
-        return self.has_evaluation(iteration) or self.log.due(iteration)
+        return self.has_evaluation(iteration) or self.stage(iteration - 1).log.due(iteration)
 
     def learning_iterations(self, start: int, stop: int) -> int:
         return max(stop - max(start, self.warmup), 0)
 
     def updates(self, iteration: int) -> int:
         return self.learning_iterations(0, iteration) * self._updates_per_iteration
+
+
+def stops_learning(run: RunSettings, agent: Agent) -> bool:
+    """Whether the weights would stand still while the normaliser of their inputs moves on."""
+    return 0 < run.schedule_steps < run.total_steps and agent.final_learning_rate == 0

@@ -11,10 +11,19 @@ import tomli_w
 from jaxrl_envs import UsageError
 
 MAX_BYTES = 2**20
+# The parser takes a kilobyte for each dot of a key, and memory with the square of a key's length.
+_MAX_KEY_PARTS, _MAX_DOTS = 8, 20_000
 Document = dict[str, Any]  # settings by name, with the environment's parameters under "env"
 
 _ZERO = " = 0\n"
 _BOOLEAN = re.compile(r"(?<=[=\[,])([ \t]*)(true|false)(?=[ \t]*([,\]#\r\n]|$))", re.IGNORECASE)
+_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?"""
+_TOKEN = re.compile(
+    r"\#.*"
+    r'|"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}"
+    rf"|(?P<parts>(?:{_PART})(?:[ \t]*+\.[ \t]*+(?:{_PART}))*+)[ \t]*+(?P<ends_key>[=\]])?"
+)
 
 
 def read(path: Path | str) -> Document:
@@ -45,10 +54,22 @@ def read_settings(path: Path | str) -> Document:
 
 
 def _parse(text: str) -> Document:
+    _require_plain_keys(text)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:  # True and FALSE, as Python and spreadsheets spell them
         return tomllib.loads(_BOOLEAN.sub(lambda match: match[0].lower(), text))
+
+
+def _require_plain_keys(text: str) -> None:
+    dots = 0
+    for token in _TOKEN.finditer(text):
+        parts = len(re.findall(_PART, token["parts"] or ""))
+        dots += parts - 1 if token["ends_key"] else 0
+        if parts > _MAX_KEY_PARTS:
+            raise UsageError(f"a key has {parts:,} dotted parts; the limit is {_MAX_KEY_PARTS}")
+        if dots > _MAX_DOTS:
+            raise UsageError(f"its keys have more dots than the limit of {_MAX_DOTS:,}")
 
 
 def assignments(arguments: Iterable[str]) -> Document:
@@ -59,6 +80,7 @@ def assignments(arguments: Iterable[str]) -> Document:
         if not equals or not key:
             raise UsageError(f"{argument!r} is not of the form KEY=VALUE.")
         try:
+            _require_plain_keys(text)
             # Inside brackets, the # of a grid map cannot pass for a comment.
             (value,) = tomllib.loads(f"value = [{text}]")["value"]
         except (ValueError, RecursionError):

@@ -3,6 +3,7 @@
 import math
 import time
 from concurrent.futures import Future
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jaxrl.agents.episodes import Episodes
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.member import Chunk, Report, State
-from jaxrl.runs import checkpoints
+from jaxrl.runs import checkpoints, transactions
 from jaxrl.runs.display import Display
 from jaxrl.runs.folder import Folder
 from jaxrl.runs.interrupts import Interrupts
@@ -100,7 +101,8 @@ class Trainer:
         stop = min(timetable.next_stop(start), start + length)
         is_read = start == wave.iteration  # the chunk before this one
         begins_row = start == wave.row_start if is_read else timetable.has_row(start)
-        chunk, began = Chunk(start, stop, timetable.schedule, begins_row), time.perf_counter()
+        chunk = Chunk(start, stop, timetable.stage(start).schedule, begins_row)
+        began = time.perf_counter()
         state, report = program.advance(self._members, state, chunk, start < timetable.warmup)
         seconds, played = stopwatch.time(report, began), None
         if timetable.has_evaluation(stop):
@@ -118,7 +120,7 @@ class Trainer:
         steps = (chunk.stop - chunk.start) * timetable.steps_per_iteration * wave.size
         self._display.advance(steps, seconds, mean_return)
         if timetable.snapshot.due(chunk.stop):
-            self._write_policies(chunk.report, wave.env_steps)
+            self._write_policies(self._folder.policy(wave, wave.env_steps), chunk.report)
         return seconds
 
     def _start(self) -> State:
@@ -211,26 +213,26 @@ class Trainer:
             means |= {name: sums[index] / learned for name, sums in report.metric_sums.items()}
         return row | {name: float(f"{mean:.7g}") for name, mean in means.items()}
 
-    def _write_policies(self, report: Report, snapshot: int | None = None) -> None:
+    def _write_policies(self, path: Path, report: Report) -> None:
         wave = self._wave
         policies = jax.tree.map(lambda x: x[: wave.size], self._program.fetch(report.policy))
         if hosts.is_primary():
-            path = self._folder.policy(wave, snapshot)
             write_policies(path, self._config.agent, policies, wave.env_steps)
 
     def _save(self, state: State, report: Report) -> None:
-        """The record of progress comes last: whatever it vouches for is on disk by then."""
+        """The policies, the checkpoint and the record of progress change together."""
         wave, kept = self._wave, self._config.run.checkpoints
-        self._recorder.sync()
-        self._write_policies(report)
         wanted = wave.returns is None if kept == "while_running" else kept != "off"
         wanted &= not wave.all_diverged  # nothing can go on from it, and `state` may be further on
-        if wanted:
-            checkpoints.save(self._folder.checkpoints(wave), wave, state)
-        if hosts.is_primary():
-            wave.write(self._folder.policies(wave))
-        if not wanted:
-            checkpoints.discard(self._folder.checkpoints(wave))
+        with transactions.changing(self._folder.path) as path:
+            staged = Folder(path)
+            if wanted:
+                checkpoints.save(staged.checkpoints(wave), wave, state)
+            self._write_policies(staged.policy(wave), report)
+            self._recorder.sync()
+            if hosts.is_primary():
+                wave.write(staged.policies(wave))
+        checkpoints.prune(self._folder.checkpoints(wave), wave.env_steps)
 
 
 def _next_save(seconds_to_save: float) -> float:
