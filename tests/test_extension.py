@@ -110,6 +110,14 @@ def test_a_run_without_a_checkpoint_is_not_said_to_be_extensible(folder, capsys)
         extend(folder, 1280)
 
 
+def test_a_sweeps_winner_stays_the_one_that_was_scored():
+    sweep = jaxrl.sweep(
+        "dqn", "cartpole", search={"tau": [1]}, seeds=1, final_seeds=1, progress=False, **TINY
+    )
+    with pytest.raises(UsageError, match="reports this run's score"):
+        extend(sweep.best, 2000)
+
+
 def test_no_run_goes_on_at_a_learning_rate_of_zero(tmp_path):
     with pytest.raises(UsageError, match="learning rate would be zero"):
         tiny(schedule_steps=640)

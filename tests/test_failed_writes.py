@@ -45,9 +45,12 @@ ENCODER = SMALL | {"conv": [], "hidden": [], "updates": 1, "batch_size": 16}
 CAMERA = {"observation": "camera", "image_height": 18, "map": "loops"}
 
 
-def train(out):  # in two waves, with a save in the middle of each
-    settings = {"seeds": 5, "members_per_device": 1, "checkpoint_every": 16, "snapshot_every": 16}
+def train(out, **settings):
     jaxrl.train(Drifter, Target, out=out, **SMALL | settings)
+
+
+def train_waves(out):  # two, with a save in the middle of each
+    train(out, seeds=5, members_per_device=1, checkpoint_every=16, snapshot_every=16)
 
 
 def pretrain(out):
@@ -145,8 +148,8 @@ SLOW = pytest.mark.slow
     [
         (None, train, False),
         (train, extend, True),
-        pytest.param(None, train, True, marks=SLOW),
-        pytest.param(train, extend, False, marks=SLOW),
+        pytest.param(None, train_waves, True, marks=SLOW),
+        pytest.param(train_waves, extend, False, marks=SLOW),
         pytest.param(None, sweep, False, marks=SLOW),
         pytest.param(None, sweep, True, marks=SLOW),
         pytest.param(None, pretrain, False, marks=SLOW),

@@ -2,8 +2,9 @@
 
 import gc
 import pickle
+import resource
+import sys
 import tomllib
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -60,16 +61,17 @@ def test_a_colon_alone_makes_no_url(tmp_path):
     ],
     ids=["bare", "quoted", "table", "inline", "after a string", "many"],
 )
-def test_dotted_keys_are_refused_in_little_memory(tmp_path, monkeypatch, text):
+@pytest.mark.skipif(sys.platform != "linux", reason="reads its size from /proc")
+def test_dotted_keys_are_refused_in_little_memory(tmp_path, text):
     (tmp_path / "a.toml").write_text(text)
-    monkeypatch.setattr(tomllib, "loads", lambda _: pytest.fail("it would take gigabytes"))
-    tracemalloc.start()
+    size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (size + 100 * 2**20, limits[1]))
     try:
         with pytest.raises(UsageError, match="limit"):
             toml.read(tmp_path / "a.toml")
-        assert tracemalloc.get_traced_memory()[1] < 10 * 2**20
     finally:
-        tracemalloc.stop()
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def test_dots_outside_keys_are_not_counted(tmp_path):

@@ -99,6 +99,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(unbroken, tmp_path):
     fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))"
     done = finish(victim(tmp_path, 384, fill))
     assert "Cannot save a checkpoint" in done.stderr
+    assert done.stderr.count("Traceback") == 1  # the script's own
     assert saved_steps(tmp_path) == [320]
     jaxrl.resume(tmp_path, progress=False)
     assert_same_run(tmp_path, unbroken)

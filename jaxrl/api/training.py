@@ -113,12 +113,23 @@ def resume(
         if settings:
             raise UsageError("A sweep's settings cannot change once it has begun.")
         return sweeping.resume(launch, code)
-    outer = Folder(folder.path.resolve().parent)
-    if outer.config.exists() and outer.extension.path == folder.path.resolve():
-        raise UsageError(f"This is part of a run. Continue it with: jaxrl resume {outer.path}")
+    _require_standalone(folder, toml.nested(settings))
     with launch.writing():
         _carry_on(launch, code, toml.nested(settings))
     return Run(path, code)
+
+
+def _require_standalone(folder: Folder, changes: Mapping[str, Any]) -> None:
+    path = folder.path.resolve()
+    outer = Folder(path.parent)
+    if outer.config.exists() and path == outer.extension.path:
+        raise UsageError(f"This is part of a run. Continue it with: jaxrl resume {outer.path}")
+    is_a_winner = outer.sweep.exists() and path.name.startswith(outer.winner.path.name)
+    if is_a_winner and "total_steps" in changes:
+        raise UsageError(
+            f"The sweep in {outer.path} reports this run's score, so it cannot change. Extend a "
+            f"copy of it, or train a longer run with --config {folder.config}."
+        )
 
 
 def _carry_on(launch: Launch, code: Code, changes: Mapping[str, Any]) -> None:

@@ -1,5 +1,7 @@
 """A wave's checkpoints: which is the latest, and writing, reading and removing one."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,8 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
         arrays = {name: _plain(x) for name, x in trees.flatten(state).items() if x.size}
         stored_arrays.write(checkpoint, arrays)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-        cause = str(error).partition(" [source locations")[0]
+        number = re.search(r"os_error_code='(\d+)'", str(error))
+        cause = os.strerror(int(number[1])) if number else str(error).partition(" [source loc")[0]
         raise OSError(f"Cannot save a checkpoint in {folder}: {cause}") from None
     if hosts.is_primary():
         wave.write(checkpoint)

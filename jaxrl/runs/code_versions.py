@@ -12,7 +12,8 @@ from jaxrl_envs.registry import is_users_code
 
 def of_today(population: Population) -> dict[str, str]:
     """A sweep whose trials differ in a version lists each."""
-    versions, objects = collections.defaultdict(set), collections.defaultdict(set)
+    versions: dict[str, set[int]] = collections.defaultdict(set)
+    objects: dict[str, set[Any]] = collections.defaultdict(set)
     for first in range(0, len(population), population.base.run.seeds):
         config = population.config(first)
         versions["algorithm_version"].add(getattr(config.agent, "version", 1))

@@ -13,7 +13,7 @@ import pydantic
 from jaxrl_envs import UsageError
 
 
-def local_path(given: Path | str) -> Path:
+def local_path(given: os.PathLike[str] | str) -> Path:
     """Refuses a URL, which `Path` would turn into a folder named after its scheme."""
     path = Path(given).expanduser()
     for place in (path, *path.parents):

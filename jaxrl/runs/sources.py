@@ -60,7 +60,7 @@ def _of_object(thing: Any, seen: set[Any], is_named: bool = False) -> Iterator[s
 
 
 def _of_function(function: types.FunctionType, seen: set[Any]) -> Iterator[str]:
-    yield _source(function.__code__)
+    yield _source(function.__code__, function.__code__.co_filename)
     names = {name for code in _nested(function.__code__) for name in code.co_names}
     names &= function.__globals__.keys()
     used = {name: function.__globals__[name] for name in names}
@@ -70,7 +70,8 @@ def _of_function(function: types.FunctionType, seen: set[Any]) -> Iterator[str]:
 
 
 @functools.cache  # a script may be edited while it runs
-def _source(code: types.CodeType) -> str:
+def _source(code: types.CodeType, file: str) -> str:
+    """`file` is for the cache, to which like code in two files is the same."""
     try:
         return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code))))
     except (OSError, SyntaxError):  # typed at a prompt

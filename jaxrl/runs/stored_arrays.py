@@ -88,14 +88,15 @@ def _paste(array: jax.Array, piece: jax.Array, start: int) -> jax.Array:
 def _checkpointer() -> Iterator[Any]:
     """Synchronous and uncompressed: an asynchronous save would hold a second copy of the state."""
 
-    def is_an_error(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
+    def silence(record: logging.LogRecord) -> bool:
+        """Orbax warns that OCDBT is not in use, and each thread logs the error that it raises."""
+        return False
 
     handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=True, use_compression=False)
-    chatter = logging.getLogger("absl")  # Orbax warns on every save that OCDBT is not in use
-    chatter.addFilter(is_an_error)
+    chatter = logging.getLogger("absl")
+    chatter.addFilter(silence)
     try:
         with giving_memory_back(), ocp.Checkpointer(handler) as checkpointer:
             yield checkpointer
     finally:
-        chatter.removeFilter(is_an_error)
+        chatter.removeFilter(silence)

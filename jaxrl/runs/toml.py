@@ -11,8 +11,8 @@ import tomli_w
 from jaxrl_envs import UsageError
 
 MAX_BYTES = 2**20
-# The parser takes a kilobyte for each dot of a key, and memory with the square of a key's length.
-_MAX_KEY_PARTS, _MAX_DOTS = 8, 20_000
+# The parser takes a kilobyte for each part of a key, and memory with the square of a key's length.
+_MAX_KEY_PARTS, _MAX_PARTS = 8, 50_000
 Document = dict[str, Any]  # settings by name, with the environment's parameters under "env"
 
 _ZERO = " = 0\n"
@@ -62,14 +62,14 @@ def _parse(text: str) -> Document:
 
 
 def _require_plain_keys(text: str) -> None:
-    dots = 0
+    in_all = 0
     for token in _TOKEN.finditer(text):
         parts = len(re.findall(_PART, token["parts"] or ""))
-        dots += parts - 1 if token["ends_key"] else 0
+        in_all += parts if token["ends_key"] else 0
         if parts > _MAX_KEY_PARTS:
             raise UsageError(f"a key has {parts:,} dotted parts; the limit is {_MAX_KEY_PARTS}")
-        if dots > _MAX_DOTS:
-            raise UsageError(f"its keys have more dots than the limit of {_MAX_DOTS:,}")
+        if in_all > _MAX_PARTS:
+            raise UsageError(f"it has more keys than the limit of {_MAX_PARTS:,}")
 
 
 def assignments(arguments: Iterable[str]) -> Document:
