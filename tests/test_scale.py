@@ -184,6 +184,15 @@ def test_a_run_on_two_hosts_outlives_the_loss_of_one(hosts, tmp_path, victim):
 
 
 @pytest.mark.slow
+def test_an_extension_on_two_hosts_equals_one_on_one(hosts, tmp_path):
+    for name in ("two", "one"):
+        tiny(out=tmp_path / name, total_steps=64, shards=2, seeds=2)
+    succeed(hosts("resume", tmp_path / "two", "total_steps=160"))
+    jaxrl.resume(tmp_path / "one", total_steps=160, progress=False)
+    assert_same_run(tmp_path / "two", tmp_path / "one")
+
+
+@pytest.mark.slow
 def test_a_sweep_on_two_hosts_equals_one_on_one(hosts, tmp_path):
     file, folder = tmp_path / "sweep.toml", tmp_path / "out"
     lines = ['algorithm = "dqn"', 'environment = "cartpole"', "seeds = 3", "final_seeds = 4"]

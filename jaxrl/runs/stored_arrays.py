@@ -5,7 +5,6 @@ and a large one is cut along its second axis into checkpoints named `NAME@START/
 """
 
 import contextlib
-import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import orbax.checkpoint as ocp
 
 from jaxrl.engine.allocator import giving_memory_back
 from jaxrl.runs import trees
+from jaxrl.runs.quiet_orbax import quietly
 
 _PIECE_BYTES = 12 * 2**20  # at least; a large state gets pieces of a fixed share
 _MOST_PIECES = 96
@@ -87,16 +87,6 @@ def _paste(array: jax.Array, piece: jax.Array, start: int) -> jax.Array:
 @contextlib.contextmanager
 def _checkpointer() -> Iterator[Any]:
     """Synchronous and uncompressed: an asynchronous save would hold a second copy of the state."""
-
-    def silence(record: logging.LogRecord) -> bool:
-        """Orbax warns that OCDBT is not in use, and each thread logs the error that it raises."""
-        return False
-
     handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, use_zarr3=True, use_compression=False)
-    chatter = logging.getLogger("absl")
-    chatter.addFilter(silence)
-    try:
-        with giving_memory_back(), ocp.Checkpointer(handler) as checkpointer:
-            yield checkpointer
-    finally:
-        chatter.removeFilter(silence)
+    with quietly(), giving_memory_back(), ocp.Checkpointer(handler) as checkpointer:
+        yield checkpointer
