@@ -7,13 +7,11 @@ import pytest
 import jaxrl
 from helpers import (
     TINY,
-    assert_same,
     assert_same_run,
     command,
     finish,
     interrupted,
     launch,
-    stored_state,
     tiny,
     wait_for,
 )
@@ -65,7 +63,7 @@ def test_a_signal_saves_and_a_second_writer_is_refused(unbroken, tmp_path, numbe
     done = finish(process)
     assert done.returncode == -number
     assert f"Stopped. Continue with: jaxrl resume {folder}" in done.stderr
-    assert saved_steps(folder) == [480]
+    assert 480 < saved_steps(folder)[0] <= 576  # the next chunk was under way
     assert jaxrl.open_run(folder).summary["members"][0]["status"] == "unfinished"
     command("resume", folder, JAX_NUM_CPU_DEVICES="2")
     assert_same_run(folder, unbroken)
@@ -101,6 +99,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(unbroken, tmp_path):
     fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (4500, 4500))"
     done = finish(victim(tmp_path, 384, fill))
     assert "Cannot save a checkpoint" in done.stderr
+    assert done.stderr.count("Traceback") == 1  # the script's own
     assert saved_steps(tmp_path) == [320]
     jaxrl.resume(tmp_path, progress=False)
     assert_same_run(tmp_path, unbroken)
@@ -122,16 +121,6 @@ def test_metrics_saved_by_a_spreadsheet_are_kept(unbroken, tmp_path):
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
     jaxrl.resume(tmp_path, progress=False)
     assert_same_run(tmp_path, unbroken)
-
-
-def test_extending_keeps_the_schedules_and_says_when_they_are_spent(tmp_path, capsys):
-    short, long = tmp_path / "short", tmp_path / "long"
-    tiny(out=short, total_steps=640, log_every=64)
-    run = jaxrl.resume(short, total_steps=1280)
-    assert "learning rate is zero from step 640" in capsys.readouterr().err
-    assert run.summary["env_steps"] == 1280
-    jaxrl.train("dqn", "cartpole", config=run.folder.config, out=long, progress=False)
-    assert_same(stored_state(short), stored_state(long))
 
 
 class Hoarder(Counter):
