@@ -63,7 +63,7 @@ def _split(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return _derive(words, _counter(shape), _SPLIT)
 
 
-def _fold_in(words: jax.Array, data: jax.Array) -> jax.Array:
+def _fold_in(words: jax.Array, data: int) -> jax.Array:
     return _derive(words, jnp.uint32(data), _FOLD)
 
 

@@ -114,10 +114,11 @@ class Settings(pydantic.BaseModel):
     def checked(cls, name: str, value: Any) -> Any:
         """A value for one setting, within that setting's own type and range."""
         field = cls.declarations()[name]
+        limited: Any = Annotated[field.annotation, name, *field.metadata]
         try:
-            return pydantic.TypeAdapter(
-                Annotated[field.annotation, name, *field.metadata], config={"allow_inf_nan": False}
-            ).validate_python(value)
+            return pydantic.TypeAdapter(limited, config={"allow_inf_nan": False}).validate_python(
+                value
+            )
         except pydantic.ValidationError as error:
             raise UsageError(_explain(error.errors()[0] | {"loc": (name,)})) from None
 

@@ -5,13 +5,14 @@ On a GPU a reduction is a kernel of its own, while these join whichever kernel r
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 SHORT = 8
 
-_REDUCTIONS = {jnp.add: jnp.sum, jnp.maximum: jnp.max, jnp.logical_and: jnp.all}
+_REDUCTIONS: dict[Any, Any] = {jnp.add: jnp.sum, jnp.maximum: jnp.max, jnp.logical_and: jnp.all}
 
 
 def fold(combine: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array) -> jax.Array:

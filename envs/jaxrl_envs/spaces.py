@@ -72,7 +72,7 @@ class Box:
             )
             whole = jax.random.randint(key, shape, np.int32(low), np.int32(high + 1), jnp.int32)
             return whole.astype(self.dtype)
-        low, high = np.float32(low), np.float32(high)
+        low, high = low.astype(np.float32), high.astype(np.float32)
         low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         high = np.where(np.isfinite(high), high, low + 2)
         return jax.random.uniform(key, shape, self.dtype, low, high)

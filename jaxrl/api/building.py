@@ -18,6 +18,7 @@ _OF_A_HOST = {
     "seed": "give the seed to job.train",
     "seeds": "map job.train over seeds with jax.vmap",
     "shards": "it runs on one device",
+    "earlier_schedules": "it has one schedule",
     "init_from": "start from job.init",
 }
 
@@ -47,13 +48,16 @@ def build(
             raise UsageError(f"A job has no setting {name}: {instead}.")
     config = configure(algorithm, environment, toml.nested(given), preset=preset or "default")
     population = Population(config.changed({"shards": 1}))
+    plan.require_learning(population)
     plan.check(population, range(1))
 
-    timetable, ends = Timetable(config.run, config.agent), []
-    done = timetable.warmup
-    while done < timetable.end:
-        ends.append(
-            done := min(timetable.log.after(done), timetable.evaluation.after(done), timetable.end)
-        )
-    agent, env, _ = population.member(0).as_arrays()
-    return Job(agent, env, np.float32(timetable.schedule), tuple(ends)).replace(**arrays)
+    timetable, agent_and_env = (
+        Timetable(config.run, config.agent),
+        population.member(0).as_arrays()[:2],
+    )
+    stops = [timetable.warmup]
+    while stops[-1] < timetable.end:
+        stops.append(timetable.next_stop(stops[-1]))
+    row_ends = tuple(filter(timetable.has_row, stops[1:]))
+    schedule = np.float32(timetable.stage(0).schedule)
+    return Job(*agent_and_env, schedule, row_ends).replace(**arrays)

@@ -41,7 +41,8 @@ def configure(
 ) -> Config:
     code, given = code or Code(), toml.nested(settings)
     if isinstance(algorithm, Agent):
-        algorithm, given = type(algorithm), algorithm.given_values() | given
+        given = algorithm.given_values() | given
+        algorithm = type(algorithm)
     if isinstance(environment, TimeLimit) and not isinstance(environment.env, Wrapper):
         environment = environment.env.replace(max_steps=environment.max_steps)
     if isinstance(environment, Env) and not isinstance(environment, Wrapper):

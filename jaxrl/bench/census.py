@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 import jax
-from jaxlib import _jax, xla_client
+from jaxlib import _hlo, _jax
 
 _FREE = {
     "parameter",
@@ -99,13 +99,13 @@ class _Module:
             needed.update(self._called(self.texts[name]) if name in needed else ())
         callees = (text for name, text in self.texts.items() if name in needed - {computation})
         hlo = "\n".join(["HloModule part", *callees, f"ENTRY {self.texts[computation]}"])
-        module = xla_client.hlo.hlo_module_from_text(re.sub(r", metadata=\{.*?\}", "", hlo))
+        module = _hlo.hlo_module_from_text(re.sub(r", metadata=\{.*?\}", "", hlo))
         cost = _jax.hlo_module_cost_analysis(jax.devices("cpu")[0].client, module)
         return cost.get("flops", 0), cost.get("bytes accessed", 0) - sum(map(self._unread, needed))
 
     def _unread(self, computation: str) -> int:
         """XLA takes a fused gather to read its whole table, which would be all of replay."""
-        instructions, tables = self.instructions[computation], {}
+        instructions, tables = self.instructions[computation], dict[str, int]()
         if "fused" not in computation and "wrapped" not in computation:
             return 0
         types = {each.name: each.type for each in instructions if each.operation == "parameter"}

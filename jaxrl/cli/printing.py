@@ -74,6 +74,8 @@ def results(run: Run, as_json: bool) -> None:
     if diverged.any():
         counted = "" if diverged.all() else f" Each counts as {floor:.5g}, the lowest return seen."
         print(f"{diverged.sum():,} of {len(returns):,} members diverged.{counted}")
+        for cause in sorted({each["cause"] for each in summary["members"] if "cause" in each}):
+            print(cause)
     print(
         f"{summary['env_steps']:,} steps and {summary['updates']:,} updates per member in "
         f"{summary['train_seconds']:.2f} s, after {summary['compile_seconds']:.1f} s of compilation"

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl.agents.agent import Agent, Clock
-from jaxrl.engine import acting
+from jaxrl.engine import acting, devices
 from jaxrl.engine import member as one
 from jaxrl.engine.member import Member, Stream
 from jaxrl.learning.loops import Metrics, as_vector
@@ -50,6 +50,11 @@ class Job:
         """How many times `train` takes a `step`."""
         return self.row_ends[-1] - self.agent.warmup_iterations
 
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """Those that a run is compiled with on this machine, for a `jax.jit` of your own."""
+        return devices.compiler_options(one_core_each=True)
+
     def init(self, seed: ArrayLike) -> JobState:
         """The state after any warm-up."""
         return _init(self, _as_seed(seed))
@@ -62,7 +67,11 @@ class Job:
 
     def train(self, seed: ArrayLike) -> tuple[JobState, Metrics]:
         """`init`, then every iteration. Each metric is [rows], as in a run's metrics.csv."""
-        return _train(self, _as_seed(seed))
+        # It rounds as a run does if no number is folded into it, and with the same options, which
+        # only an outermost program can take.
+        arguments = jax.lax.optimization_barrier((self, _as_seed(seed)))
+        is_inside = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arguments))
+        return _training(() if is_inside else tuple(self.compiler_options.items()))(*arguments)
 
     @jax.jit
     def act(self, state: JobState, observations: ArrayLike) -> jax.Array:
@@ -111,7 +120,7 @@ class Job:
             finished_score=jnp.zeros_like(score), finished_episodes=jnp.zeros_like(episodes)
         )
         ended = {"train_return": score.sum(), "episodes": episodes.sum(dtype=jnp.float32)}
-        return state._replace(slots=slots), metrics | ended
+        return state._replace(slots=slots), _unless_faulty(metrics | ended, state)
 
 
 @jax.jit
@@ -123,10 +132,12 @@ def _init(job: Job, seed: jax.Array) -> JobState:
     return jax.lax.fori_loop(0, warmup, lambda _, state: job._iterate(state, True)[0], state)
 
 
-@jax.jit
+@functools.cache
+def _training(options: tuple[tuple[str, Any], ...]) -> Any:
+    return jax.jit(_train, compiler_options=dict(options))
+
+
 def _train(job: Job, seed: jax.Array) -> tuple[JobState, Metrics]:
-    # Constants would be folded, and so round otherwise than in a run.
-    job, seed = jax.lax.optimization_barrier((job, seed))
     start, ends = _init(job, seed), np.array(job.row_ends, np.int32)
     names = list(jax.eval_shape(job._tallied_step, start)[1])
 
@@ -147,7 +158,13 @@ def _train(job: Job, seed: jax.Array) -> tuple[JobState, Metrics]:
 @functools.partial(jax.jit, static_argnums=3)
 def _evaluate(job: Job, state: JobState, seed: jax.Array, episodes: int) -> jax.Array:
     key, env = Stream.TESTING.key(seed), job.env.for_evaluation()
-    return job.agent.play_episodes(key, job.policy(state), env, episodes).returns
+    played = job.agent.play_episodes(key, job.policy(state), env, episodes)
+    return _unless_faulty(played.returns, state)
+
+
+def _unless_faulty(results: Any, state: JobState) -> Any:
+    """NaN once the environment has given what would stop a run, as a pure function cannot raise."""
+    return jax.tree.map(lambda x: jnp.where(state.slots.fault.any(), jnp.nan, x), results)
 
 
 def _means(sums: Metrics, iterations: ArrayLike) -> Metrics:

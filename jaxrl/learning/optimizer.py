@@ -8,7 +8,6 @@ import chex
 import jax
 import jax.numpy as jnp
 import optax
-from jax.typing import ArrayLike
 
 from jaxrl.learning.packing import LARGE, Packed
 from jaxrl.learning.schedules import ScheduleSettings
@@ -57,7 +56,11 @@ def init(settings: OptimizerSettings, params: Packed) -> Any:
 
 
 def step(
-    settings: OptimizerSettings, rate: ArrayLike, params: Packed, state: Any, gradient: Packed
+    settings: OptimizerSettings,
+    rate: float | jax.Array,
+    params: Packed,
+    state: Any,
+    gradient: Packed,
 ) -> Stepped:
     """One step down `gradient`, at the learning rate `rate`."""
     chex.assert_trees_all_equal_shapes(params, gradient)
@@ -66,7 +69,9 @@ def step(
     return Stepped(params.replace(arrays=arrays), state, _norm(gradient.arrays))
 
 
-def transformation(settings: OptimizerSettings, rate: ArrayLike) -> optax.GradientTransformation:
+def transformation(
+    settings: OptimizerSettings, rate: float | jax.Array
+) -> optax.GradientTransformation:
     """Its state does not depend on `rate`, so each step can bring its own."""
     momentum, decay = settings.momentum, settings.second_moment_decay
     adam = optax.scale_by_adam(momentum, decay, settings.optimizer_epsilon, eps_root=_TINY)

@@ -3,7 +3,6 @@
 import chex
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from jaxrl_envs import short_axes
 
@@ -30,7 +29,7 @@ def td_target(reward: jax.Array, discount: jax.Array, next_value: jax.Array) -> 
     return reward + discount * next_value
 
 
-def smoothed(actions: jax.Array, noise: jax.Array, limit: ArrayLike) -> jax.Array:
+def smoothed(actions: jax.Array, noise: jax.Array, limit: float) -> jax.Array:
     """TD3's target actions (Fujimoto et al. 2018), which stay between −1 and 1."""
     chex.assert_equal_shape([actions, noise])
     return jnp.clip(actions + jnp.clip(noise, -limit, limit), -1, 1)

@@ -32,4 +32,4 @@ def linear(start: ArrayLike, end: ArrayLike, progress: jax.Array, over: ArrayLik
     """From `start` to `end` over that share of the run, and level from then on."""
     is_moving = progress < over
     left = jnp.where(is_moving, 1 - progress / jnp.where(is_moving, over, 1), 0)
-    return end + jnp.subtract(start, end) * left
+    return jnp.subtract(start, end) * left + end

@@ -114,7 +114,7 @@ class FeatureExtractor:
         assert isinstance(space, Box)
         brightest = np.unique(space.high).tolist()
         if len(brightest) > 1:
-            pixels, scale = features(space, batch, None), 1
+            pixels, scale = features(space, batch, None), 1.0
         else:
             pixels, scale = batch, 1 / max(brightest[0], 1)
         return jnp.asarray(self.torso.apply({"params": torso}, self._planes(pixels), scale))

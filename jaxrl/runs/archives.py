@@ -21,6 +21,11 @@ def write(path: Path, about: Mapping[str, Any], arrays: Mapping[str, Any]) -> No
                 np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
 
 
+def about(path: Path) -> dict[str, Any]:
+    with files.reading(path), np.load(path, allow_pickle=False) as file:
+        return dict(json.loads(str(file[_ABOUT])))
+
+
 def read(path: Path, row: int | None = None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The description, and each array or one row of it."""
     with np.load(path, allow_pickle=False) as file:

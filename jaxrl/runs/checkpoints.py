@@ -9,9 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents.agent import Agent
 from jaxrl.engine import hosts
-from jaxrl.runs import files, trees
+from jaxrl.engine.member import State
+from jaxrl.runs import files, migration, trees
 from jaxrl.runs.wave import Wave
+
+_FORMAT_FILE = "format"  # which a checkpoint of format 1 lacks
 
 
 def latest(folder: Path) -> Path | None:
@@ -34,10 +38,17 @@ def save(folder: Path, wave: Wave, state: Any) -> None:
         raise OSError(f"Cannot save a checkpoint in {folder}: {cause}") from None
     if hosts.is_primary():
         wave.write(checkpoint)
+        files.write_text(checkpoint / _FORMAT_FILE, "2\n")
 
 
-def restore(checkpoint: Path, like: Any, rows: int) -> Any:
+def restore(checkpoint: Path, agent: Agent, like: State, rows: int) -> State:
     """The state, placed as `like` says. Of its leading axis, the first `rows` are real members."""
+    if (checkpoint / _FORMAT_FILE).exists():
+        return _read(checkpoint, like, rows)
+    return migration.state(agent, like, lambda shapes: _read(checkpoint, shapes, rows))
+
+
+def _read(checkpoint: Path, like: Any, rows: int) -> Any:
     from jaxrl.runs import stored_arrays
 
     wanted = trees.flatten(like)

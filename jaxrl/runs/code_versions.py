@@ -16,7 +16,7 @@ def of_today(population: Population) -> dict[str, str]:
     objects: dict[str, set[Any]] = collections.defaultdict(set)
     for first in range(0, len(population), population.base.run.seeds):
         config = population.config(first)
-        versions["algorithm_version"].add(getattr(config.agent, "version", 1))
+        versions["algorithm_version"].add(config.agent.version)
         versions["environment_version"].add(config.env.version)
         layers = [config.env]
         while isinstance(layers[-1], Wrapper):

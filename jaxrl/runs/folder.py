@@ -12,7 +12,7 @@ from typing import Any, Literal
 import filelock
 import pydantic
 
-from jaxrl.runs import checkpoints, files, toml, transactions
+from jaxrl.runs import checkpoints, files, migration, toml, transactions
 from jaxrl.runs.wave import Wave
 from jaxrl_envs import UsageError
 
@@ -40,15 +40,6 @@ class _Summary(pydantic.BaseModel):
     train_seconds: float
     members: list[_Member]
     earlier: list[dict[str, Any]] = []
-
-
-def read_stored_settings(file: Path, *also_needed: str) -> toml.Document:
-    """A cut file would otherwise pass, with defaults for all that is lost."""
-    document = toml.read_settings(file)
-    for key in ("algorithm", "environment", "env", *also_needed):
-        if key not in document:
-            raise UsageError(f"{file} is damaged: it has no {key}.")
-    return document
 
 
 class _File:
@@ -139,6 +130,15 @@ class Folder:
                 )
             _Summary.model_validate(summary, strict=True)
         return summary
+
+    def read_settings(self, file: Path, *also_needed: str) -> toml.Document:
+        """Of config.toml or sweep.toml. A cut file would pass, with defaults for what is lost."""
+        document = toml.read_settings(file)
+        for key in ("algorithm", "environment", "env", *also_needed):
+            if key not in document:
+                raise UsageError(f"{file} is damaged: it has no {key}.")
+        policies = itertools.islice(self.path.glob("policies/*/latest.npz"), 1)
+        return document | migration.settings(document, self.read_trials, policies)
 
     def read_trials(self) -> list[dict[str, Any]]:
         """The settings that each trial changes. A plain run is one trial, which changes none."""

@@ -51,12 +51,8 @@ def plan(
     """Saved waves keep their members. The rest are laid out as `fresh`, or as suits the devices."""
     if population.base.run.tensorboard:
         require_extra("tensorboard", "tensorboard")
-    configs = map(population.config, range(0, len(population), population.base.run.seeds))
-    if not saved and any(stops_learning(config.run, config.agent) for config in configs):
-        raise UsageError(
-            "The learning rate would be zero from schedule_steps to total_steps, which learns "
-            "nothing and can ruin the policy. Set lr_end_fraction above 0, or schedule_steps=0."
-        )
+    if not saved:
+        require_learning(population)
     # Without its checkpoint, a wave that has not ended starts again.
     kept = {
         wave.first: wave
@@ -68,6 +64,15 @@ def plan(
         for group in population.groups()
         for task in _tasks(population, group, folder, kept, fresh)
     ]
+
+
+def require_learning(population: Population) -> None:
+    configs = map(population.config, range(0, len(population), population.base.run.seeds))
+    if any(stops_learning(config.run, config.agent) for config in configs):
+        raise UsageError(
+            "The learning rate would be zero from schedule_steps to total_steps, which learns "
+            "nothing and can ruin the policy. Set lr_end_fraction above 0, or schedule_steps=0."
+        )
 
 
 def _tasks(

@@ -145,7 +145,8 @@ _encode = jax.jit(jax.default_matmul_precision("highest")(FrozenEncoder.__call__
 @jax.jit(static_argnums=0)
 @jax.default_matmul_precision("highest")
 def _act(structure: Any, leaves: list[jax.Array], observations: jax.Array, legal: Any) -> jax.Array:
-    return acting.act(*structure.unflatten(leaves), observations, legal)
+    agent, parameters = structure.unflatten(leaves)
+    return acting.act(agent, parameters, observations, legal)
 
 
 @jax.jit

@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.runs import code_versions, encoders, metrics, scratch
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
-from jaxrl.runs.folder import Folder, read_stored_settings
+from jaxrl.runs.folder import Folder
 from jaxrl.runs.policy import Policy, read_policy
 from jaxrl.runs.population import Population
 from jaxrl.runs.wave import Wave
@@ -20,12 +20,11 @@ from jaxrl_envs import UsageError
 class Run:
     """What `train`, `resume` and `open_run` give. Each part is read when first asked for."""
 
-    def __init__(self, path: Path | str, code: Code, parent: "Run | None" = None) -> None:
-        self._parent = parent  # whose scratch folder must outlast this run
+    def __init__(self, path: Path | str, code: Code) -> None:
         self.folder = Folder(path)
         self.folder.require_run()
         self._scratch = scratch.holding(self.path)
-        settings = read_stored_settings(self.folder.config)
+        settings = self.folder.read_settings(self.folder.config)
         if settings.get("encoder") and self.folder.encoder.exists():
             settings["encoder"] = str(self.folder.encoder.absolute())
         self.population = Population(Config(settings, code), self.folder.read_trials())
@@ -119,7 +118,7 @@ class Run:
         """The run in a folder inside this one, unless it is missing or was stopped."""
         if not folder.summary.exists() or not folder.read_summary()["finished"]:
             return None
-        return Run(folder.path, self.population.base.code, parent=self)
+        return Run(folder.path, self.population.base.code)
 
     def snapshots(self, member: int = 0) -> list[int]:
         """The step counts at which a policy was kept."""

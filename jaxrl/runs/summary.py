@@ -51,7 +51,8 @@ def summarise(
 def _member(population: Population, member: int, wave: Wave) -> dict[str, Any]:
     record = {"seed": population.seed(member), "status": "unfinished", "return_mean": None}
     if member in wave.diverged_at:
-        return record | {"status": "diverged", "diverged_at": wave.diverged_at[member]}
+        cause = {"cause": wave.causes[member]} if member in wave.causes else {}
+        return record | {"status": "diverged", "diverged_at": wave.diverged_at[member]} | cause
     if wave.returns and wave.ended(population.config(member).run.total_steps):
         return record | {"status": "finished", "return_mean": wave.returns[member - wave.first]}
     return record

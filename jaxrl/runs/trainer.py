@@ -23,6 +23,8 @@ from jaxrl.runs.population import Population
 from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.scores import logged_scores
 from jaxrl.runs.stopwatch import Stopwatch
+from jaxrl_envs import UsageError
+from jaxrl_envs.batch import Fault
 
 _CHUNK_SECONDS = 0.25  # the progress bar waits for one chunk, and a signal for two at most
 _CHECKPOINT_SECONDS = 30
@@ -79,9 +81,8 @@ class Trainer:
                     save_at = _next_save(time.monotonic() - began)
 
                 is_late = not self._config.run.checkpoint_every and time.monotonic() > save_at
-                seconds, number, is_late = hosts.gather(seconds, interrupts.received, is_late).max(
-                    0
-                )
+                on_each_host = hosts.gather(seconds, interrupts.received, is_late)
+                seconds, number, is_late = on_each_host.max(axis=0)
                 if number:
                     interrupts.received = int(number)
                 signal, save_is_late = bool(number), bool(is_late)
@@ -128,9 +129,11 @@ class Trainer:
         checkpoint = checkpoints.latest(self._folder.checkpoints(wave))
         parts = ["learn", "evaluate"] + ["warm_up"] * (wave.iteration < self._timetable.warmup)
         if checkpoint:
-            restored: State = checkpoints.restore(
-                checkpoint, program.state_shapes, wave.size * program.layout.shards
+            agent, rows = (
+                self._population.member(wave.first).agent,
+                wave.size * program.layout.shards,
             )
+            restored = checkpoints.restore(checkpoint, agent, program.state_shapes, rows)
         else:
             parts.append("init_from" if policies else "init")
         self._note_layout()
@@ -162,6 +165,7 @@ class Trainer:
         """Write a row for each member, and give their mean return."""
         wave, timetable = self._wave, self._timetable
         report: Report = self._program.fetch(chunk.report._replace(policy=None))
+        self._mark_faults(report.fault)
         self._mark_diverged(report.finite)
         returns, scores = np.full(wave.size, math.nan), {}
         if chunk.played is not None and not wave.all_diverged:
@@ -185,6 +189,19 @@ class Trainer:
         shown = "train_return" if is_plain else "eval_return"
         seen = [row[shown] for row in rows if math.isfinite(row.get(shown, math.nan))]
         return sum(seen) / len(seen) if seen else None
+
+    def _mark_faults(self, faults: np.ndarray) -> None:
+        """Stop the members whose environment gave what nothing can be learned from."""
+        wave, env = self._wave, self._config.env
+        name = f"The environment, {self._config.document['environment']},"
+        for member, fault in zip(wave.members, faults, strict=False):
+            if fault == Fault.OBSERVATION_OUTSIDE_SPACE:
+                raise UsageError(f"{name} gave an observation outside {env.observation_space}.")
+            if fault and member not in wave.diverged_at:
+                what = "a reward" if fault == Fault.REWARD_NOT_FINITE else "an observation"
+                wave.diverged_at[member] = wave.env_steps
+                wave.causes[member] = cause = f"{name} gave {what} that is not finite."
+                self._display.say(f"Member {member} stopped by step {wave.env_steps:,}. {cause}")
 
     def _mark_diverged(self, finite: np.ndarray) -> None:
         wave = self._wave

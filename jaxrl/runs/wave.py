@@ -19,6 +19,7 @@ class Wave(pydantic.BaseModel):
     members_per_device: int = 0
     trained_on: str = ""  # whatever else decides rounding
     diverged_at: dict[int, int] = {}  # env_steps, by member
+    causes: dict[int, str] = {}  # for those that their environment stopped
     returns: list[float | None] | None = None  # of the last policy, once training has ended
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl import statistics
 from jaxrl.runs import metrics, toml
 from jaxrl.runs.code import Code
-from jaxrl.runs.folder import Folder, read_stored_settings
+from jaxrl.runs.folder import Folder
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.run import Run
 from jaxrl.sweeps import tasks
@@ -40,7 +40,7 @@ class Sweep(Run):
 
     @functools.cached_property
     def settings(self) -> SweepSettings:
-        return SweepSettings(**split(read_stored_settings(self.folder.sweep, "search"))[1])
+        return SweepSettings(**split(self.folder.read_settings(self.folder.sweep, "search"))[1])
 
     @functools.cached_property
     def rankings(self) -> list[list[Trial]]:

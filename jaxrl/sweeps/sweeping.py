@@ -14,7 +14,7 @@ from jaxrl.engine import hosts
 from jaxrl.runs import encoders, files
 from jaxrl.runs.code import Code
 from jaxrl.runs.config import Config
-from jaxrl.runs.folder import Folder, read_stored_settings
+from jaxrl.runs.folder import Folder
 from jaxrl.runs.launch import Launch
 from jaxrl.runs.plan import Task, checkpoints_to_keep, plan
 from jaxrl.runs.population import Population
@@ -110,7 +110,7 @@ def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[T
 
 def _require_its_own(sweep: Sweep, trial: Trial, place: Folder) -> None:
     """A sweep that 0.1.0 began may have crowned a trial of another task."""
-    stored = read_stored_settings(place.config) if place.config.exists() else sweep.config
+    stored = place.read_settings(place.config) if place.config.exists() else sweep.config
     if is_the_usual(trial.task, sweep.config) and not is_the_usual(trial.task, stored):
         raise UsageError(f"{place.path} holds another task's winner. Move it away, and resume.")
 
@@ -154,7 +154,7 @@ def _is_same(first: Spec, second: Spec, folder: Folder) -> bool:
 
 
 def _read(folder: Folder, code: Code) -> Spec:
-    search, options, settings = split(read_stored_settings(folder.sweep, "search"))
+    search, options, settings = split(folder.read_settings(folder.sweep, "search"))
     return Spec.checked(Config(settings, code), search, options)
 
 

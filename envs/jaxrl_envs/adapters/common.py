@@ -35,8 +35,8 @@ def keyword_settings(function: Callable[..., Any], library: str) -> dict[str, An
 
 def subclass(base: type[AnyEnv], name: str, settings: Mapping[str, Any]) -> type[AnyEnv]:
     """A class for one of the library's environments, whose fields are that one's parameters."""
-    made = pydantic.create_model(name, __base__=base, __module__=base.__module__, **settings)
-    made.__reduce__ = lambda env: (_remade, (name, vars(env)))  # type: ignore[method-assign]
+    made: Any = pydantic.create_model(name, __base__=base, __module__=base.__module__, **settings)
+    made.__reduce__ = lambda env: (_remade, (name, vars(env)))
     return made
 
 
