@@ -12,7 +12,7 @@ TPU := $(shell grep -sl 0x1ae0 /sys/bus/pci/devices/*/vendor | sed 's/vendor$$/d
 ACCELERATOR ?= $(or $(CUDA),$(if $(TPU),tpu))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: setup demo test test-long lint bench accelerator
+.PHONY: setup demo test test-long launches lint bench accelerator
 
 setup: $(VENV)/.core
 
@@ -38,10 +38,22 @@ lint: $(VENV)/.extra-test $(VENV)/.extra-lint
 bench: setup .venv-plain/.installed .venv-rejax/.installed .venv-mctx/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Everything that a new GPU or TPU should be put through.
-accelerator: test
-	$(BIN)/jaxrl bench
-	$(MAKE) bench ARGS="targets environment dqn ddpg convolution search self_play"
+# What to measure first on a GPU or TPU. After the installs it takes ten minutes at most.
+accelerator: $(VENV)/.extra-gymnax .venv-plain/.installed
+	$(BIN)/python -m benchmarks.accelerator $(ARGS)
+
+# Compiles every preset for an H100, which need not be there. PYTHON must be 3.12 or later.
+launches: .venv-offline-gpu/.installed
+	JAX_PLATFORMS=cpu .venv-offline-gpu/bin/python -m pytest -q -n auto --maxprocesses 4 \
+		--dist worksteal -m offline_gpu tests/test_launches.py $(ARGS)
+
+# gymnax asks for an older JAX than this compiler needs, but traces under it.
+.venv-offline-gpu/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-offline-gpu
+	.venv-offline-gpu/bin/python -m pip install --quiet --disable-pip-version-check \
+		-e ".[offline-gpu,brax,gymnasium,pgx]" pytest pytest-xdist seaborn
+	.venv-offline-gpu/bin/python -m pip install --quiet --disable-pip-version-check --no-deps gymnax==1.1.0
+	@touch $@
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -3,23 +3,22 @@
 import os
 import sys
 
-from benchmarks import accelerator, commands, games, overheads, sweeps, training
+from benchmarks import commands, equal_work, games, harness, overheads, sweeps, training
 from jaxrl.engine import devices
-from jaxrl.runs.summary import versions
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        training.environment,
+        equal_work.environment,
+        equal_work.dqn,
+        equal_work.ddpg,
+        equal_work.convolution,
+        equal_work.scaling,
         training.simulators,
-        training.dqn,
-        training.ddpg,
-        training.convolution,
         training.solving,
         training.whole_process,
         games.search,
         games.self_play,
-        accelerator.targets,
         commands.commands,
         overheads.defaults,
         overheads.capacity,
@@ -36,8 +35,7 @@ def main(names: list[str]) -> None:
         sys.exit(f"Unknown: {', '.join(unknown)}. Known: {', '.join(BENCHMARKS)}.")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the peers need the same GPU
     devices.set_up()
-    print(f"{devices.hardware()}\n{versions()}\n")
-    print("| Work | jaxrl | Peer | Speed-up |\n|---|---|---|---|")
+    print(harness.heading())
     for name in names or BENCHMARKS:
         for result in BENCHMARKS[name]():
             print(result, flush=True)

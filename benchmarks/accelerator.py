@@ -1,37 +1,116 @@
-"""The speeds that we aim at on an H100. A CPU runs them in small, only to show that they run."""
+"""What to measure first on a GPU or TPU, within ten minutes: python -m benchmarks.accelerator
 
+The most valuable rows come first, and each is written as soon as it is known. A CPU runs them in
+small, only to show that they run.
+"""
+
+import argparse
+import datetime
+import functools
+import os
 import statistics
+import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 import jaxrl
-from benchmarks.harness import Result, jaxrl_command, wall_seconds
-from jaxrl.bench.stepping import time_environment
-from jaxrl.bench.suite import lean_dqn
-from jaxrl.engine import devices
+from benchmarks import equal_work, harness
+from benchmarks.harness import Result, jaxrl_command, on_cpu, ours, wall_seconds
 from jaxrl.runs.display import short
 
+_LOOPS = "--xla_gpu_enable_command_buffer=+WHILE,+CONDITIONAL"
+_COMMAND_BUFFERS = {
+    "loops in command buffers": _LOOPS,
+    "concurrent regions": f"{_LOOPS} --xla_gpu_command_buffer_scheduling_mode=CONCURRENT_REGIONS",
+    "unrolled loops": f"{_LOOPS} --xla_gpu_command_buffer_unroll_loops=true",
+}
+_CONVOLUTIONS = {"convolutions in command buffers": f"{_LOOPS},+CONVOLUTION"}
 
-def targets() -> Iterator[Result]:
-    small = 256 if devices.on_cpu() else 1
-    copies, envs, seeds = 2**20 // small, 2**17 // small, 2048 // small
+Row = Callable[[], Result]
 
-    speed = time_environment("cartpole", copies, 1000, 5).steps_per_second
-    yield Result(f"CartPole alone, {copies:,} copies", f"{short(speed)} steps/s", "target: 2G")
 
-    dqn = lean_dqn(envs)(3)
-    yield Result(
-        f"DQN, 64×64, {envs:,} environments, a sample replayed every 4 steps",
-        f"{short(dqn.steps_per_second)} steps/s; return {statistics.mean(dqn.returns):.0f}",
-        "target: 100M",
-    )
+def rows() -> Iterator[Row]:
+    works = equal_work.ON_AN_ACCELERATOR
+    if on_cpu():
+        works = tuple(each._replace(iterations=4) for each in works[:-1])
+    yield from (functools.partial(equal_work.compare, each, repeats=3) for each in works)
+    if harness.machine()["hardware"]["platform"] == "gpu":
+        for work, options in ((works[0], _COMMAND_BUFFERS), (works[3], _CONVOLUTIONS)):
+            yield from (functools.partial(_with_flags, work, *each) for each in options.items())
+    yield from (_population, _many_environments, _environment_alone)
 
+
+def _with_flags(work: equal_work.Work, name: str, flags: str) -> Result:
+    result = equal_work.compare(work, 3, XLA_FLAGS=f"{os.environ.get('XLA_FLAGS', '')} {flags}")
+    return result._replace(work=f"{result.work}; both with {name}")
+
+
+def _sized(count: int) -> int:
+    return count // 256 if on_cpu() else count
+
+
+def _population() -> Result:
+    seeds, seconds = _sized(2048), []
     with tempfile.TemporaryDirectory() as folder:
         for cache in ("cold", "warm"):
             command = ("train", "dqn", "cartpole", "--seeds", seeds, "--out", f"{folder}/{cache}")
-            seconds = wall_seconds(
-                jaxrl_command, *command, "checkpoints=off", XDG_CACHE_HOME=folder
-            )
-            solved = (jaxrl.open_run(f"{folder}/{cache}").returns >= 475).sum()
-            title = f"{seeds:,} CartPole agents, whole process, {cache} cache"
-            yield Result(title, f"{seconds:.1f} s; {solved:,} solved", "target: 10 s")
+            seconds += [
+                wall_seconds(jaxrl_command, *command, "checkpoints=off", XDG_CACHE_HOME=folder)
+            ]
+        solved = (jaxrl.open_run(f"{folder}/warm").returns >= 475).sum()
+    title = f"{seeds:,} CartPole agents, whole process, with a cold cache and a warm one"
+    return Result(
+        title, f"{seconds[0]:.1f} s, {seconds[1]:.1f} s", note=f"{solved:,} solved; target: 10 s"
+    )
+
+
+def _many_environments() -> Result:
+    timed = ours("lean_dqn", envs=(envs := _sized(2**17)), repeats=3)
+    note = f"return {statistics.mean(timed['returns']):.0f}; target: 100M"
+    return Result(f"DQN with LayerNorm, {envs:,} environments", _speed(timed), note=note)
+
+
+def _environment_alone() -> Result:
+    timed = ours(
+        "environment", name="cartpole", copies=(copies := _sized(2**20)), steps=1000, repeats=5
+    )
+    return Result(f"CartPole alone, {copies:,} copies", _speed(timed), note="target: 2G")
+
+
+def _speed(timed: dict[str, Any]) -> str:
+    return f"{short(timed['steps'] / statistics.median(timed['seconds']))} steps/s"
+
+
+def measure(out: Path, seconds: float) -> bool:
+    """Whether no row failed. One that fails does not stop the others."""
+
+    def write(line: str) -> None:
+        print(line, flush=True)
+        with out.open("a", encoding="utf-8") as file:
+            file.write(f"{line}\n")
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    is_sound = True
+    try:
+        with harness.deadline(seconds):
+            write(harness.heading())
+            for row in rows():
+                try:
+                    write(str(row()))
+                except harness.Failed as error:
+                    is_sound = False
+                    write(str(Result("This row failed", "", note=str(error).splitlines()[-1])))
+    except subprocess.TimeoutExpired:
+        write(f"\nThe other rows did not fit in {seconds:.0f} s.")
+    return is_sound
+
+
+if __name__ == "__main__":
+    name = f"runs/accelerator-{datetime.datetime.now():%Y%m%d-%H%M%S}.md"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path(name))
+    parser.add_argument("--seconds", type=float, default=570)
+    asked = parser.parse_args()
+    raise SystemExit(not measure(asked.out, asked.seconds))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import harness
 from benchmarks.harness import Result, compare_rates, peer
 from jaxrl.bench import searching
 from jaxrl.bench.learning import time_training
@@ -67,5 +68,7 @@ def self_play() -> Iterator[Result]:
 
 
 def _in_each_layout(name: str, work: dict[str, Any]) -> list[Any]:
-    layouts = (False, True) if devices.on_cpu() else (False,)
-    return [peer("mctx", name=name, work=work | {"repeats": REPEATS}, sharded=s) for s in layouts]
+    return [
+        peer("mctx", name=name, work=work | {"repeats": REPEATS}, sharded=s)
+        for s in harness.layouts()
+    ]

@@ -1,12 +1,15 @@
 """Running a peer or a command in a process of its own, and stating a result."""
 
+import contextlib
+import contextvars
+import functools
 import json
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +17,11 @@ from jaxrl.runs.display import short
 
 _PEERS = Path(__file__).parent / "peers"
 _SCRIPTS = {"plain": "plain_loops.py", "rejax": "rejax_agents.py", "mctx": "mctx_loops.py"}
+_DEADLINE = contextvars.ContextVar[float | None]("deadline", default=None)
+
+
+class Failed(RuntimeError):
+    """A process ended with an error."""
 
 
 class Result(NamedTuple):
@@ -21,25 +29,78 @@ class Result(NamedTuple):
     ours: str
     other: str = ""
     ratio: float | None = None  # how many times as fast ours is
+    note: str = ""
 
     def __str__(self) -> str:
         ratio = "" if self.ratio is None else f"{self.ratio:.1f}×"
-        return f"| {self.work} | {self.ours} | {self.other} | {ratio} |"
+        return f"| {self.work} | {self.ours} | {self.other} | {ratio} | {self.note} |"
 
 
-def peer(family: str, **arguments: Any) -> Any:
-    """`make bench` puts each family of peers in .venv-FAMILY. Without one, this Python serves."""
-    python = _PEERS.parent.parent / f".venv-{family}/bin/python"
-    command = [python if python.exists() else sys.executable, _PEERS / _SCRIPTS[family]]
-    cpu_devices = str(os.cpu_count() if arguments.get("sharded") else 1)
-    printed = output([*command, json.dumps(arguments)], JAX_NUM_CPU_DEVICES=cpu_devices)
+def heading() -> str:
+    about = f"{machine()['hardware']}\n{machine()['versions']}"
+    return f"{about}\n\n| Work | jaxrl | Peer | Speed-up | |\n|---|---|---|---|---|"
+
+
+@functools.cache
+def machine() -> dict[str, Any]:
+    return ours("machine")
+
+
+def on_cpu() -> bool:
+    return machine()["hardware"]["platform"] == "cpu"
+
+
+def layouts() -> tuple[bool, ...]:
+    """Whether work is sharded, with a device for each of a CPU's cores."""
+    return (False, True) if on_cpu() else (False,)
+
+
+def peer_options() -> list[dict[str, Any]]:
+    """None, and each set of compiler options that we use here."""
+    return [{}, *filter(None, machine()["options"])]
+
+
+def ours(what: str, variables: Mapping[str, str] | None = None, **arguments: Any) -> Any:
+    asked = json.dumps({"what": what, "arguments": arguments})
+    printed = output([sys.executable, "-m", "benchmarks.ours", asked], **variables or {})
     return json.loads(printed.splitlines()[-1])
 
 
+def peer(
+    family: str,
+    variables: Mapping[str, str] | None = None,
+    options: Sequence[Mapping[str, Any]] | None = None,
+    **arguments: Any,
+) -> Any:
+    """`make bench` puts each family of peers in .venv-FAMILY. Without one, this Python serves."""
+    python = _PEERS.parent.parent / f".venv-{family}/bin/python"
+    command = [python if python.exists() else sys.executable, _PEERS / _SCRIPTS[family]]
+    cores = machine()["hardware"]["cpu_cores"] if arguments.get("sharded") else 1
+    printed = output(
+        [*command, json.dumps(arguments)],
+        JAX_NUM_CPU_DEVICES=str(cores),
+        PEER_COMPILER_OPTIONS=json.dumps(options or peer_options()),
+        **variables or {},
+    )
+    return json.loads(printed.splitlines()[-1])
+
+
+@contextlib.contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """A process that is running by then is ended, with `subprocess.TimeoutExpired`."""
+    token = _DEADLINE.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _DEADLINE.reset(token)
+
+
 def output(command: Sequence[Any], **environment: str) -> str:
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    left = (end := _DEADLINE.get()) and end - time.monotonic()
+    variables = os.environ | environment
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=left)
     if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stderr[-2000:]}")
+        raise Failed(f"{command} failed:\n{done.stderr[-2000:]}")
     return done.stdout
 
 

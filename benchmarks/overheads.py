@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jaxrl
+from benchmarks.equal_work import PLAIN_DQN
 from benchmarks.harness import Result, peak_bytes
-from benchmarks.training import PLAIN_DQN
 from jaxrl.bench.learning import time_training
 
-_GIGABYTE_OF_STEPS = 24_500_000
+_GIGABYTE_OF_STEPS = 22_700_000
 
 
 def capacity() -> Iterator[Result]:
@@ -49,7 +49,7 @@ def memory() -> Iterator[Result]:
                 f"replay_capacity={size}, checkpoint_every=200_000)"
             )
             resuming = peak(f"; jaxrl.resume({out}, total_steps=500_000)")
-            state = size * seeds * 41  # two observations, an action, a reward and a flag
+            state = size * seeds * 44  # two observations, an action, a reward and an ending
             yield Result(
                 f"Peak memory above idle JAX, {state / 1e9:.1f} GB of replay, seeds={seeds}",
                 f"{(training - idle) / state:.2f} times the state; "

@@ -7,8 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jaxrl
-from benchmarks.harness import Result, compare_times, jaxrl_command, peak_bytes, peer, wall_seconds
-from benchmarks.training import PLAIN_DQN
+from benchmarks.equal_work import PLAIN_DQN
+from benchmarks.harness import (
+    Result,
+    compare_times,
+    jaxrl_command,
+    layouts,
+    peak_bytes,
+    peer,
+    wall_seconds,
+)
 from jaxrl.runs import toml
 
 _WORK = {
@@ -37,7 +45,12 @@ def sweep() -> Iterator[Result]:
         ours = wall_seconds(
             jaxrl_command, "sweep", file, "--out", f"{folder}/out", XDG_CACHE_HOME=folder
         )
-    other = wall_seconds(peer, "plain", name="dqn", work=_WORK, seeds=4, grid=_GRID, repeats=1)
+    asked = {"name": "dqn", "seeds": 4, "grid": _GRID, "repeats": 1}
+    short_work = _WORK | {"total_steps": 20 * _WORK["num_envs"]}  # to choose outside the timing
+    trials = {x: peer("plain", work=short_work, sharded=x, **asked) for x in layouts()}
+    sharded = min(trials, key=lambda x: trials[x]["seconds"])
+    options = [trials[sharded]["options"]]
+    other = wall_seconds(peer, "plain", work=_WORK, sharded=sharded, options=options, **asked)
     yield compare_times(f"64 settings × 4 seeds of DQN, in {programs} program", [ours], [other])
 
 

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import jax
+import jax.extend.core
 import numpy as np
 import orbax.checkpoint as ocp
 
@@ -84,6 +85,15 @@ def stored_state(folder):
         arrays[wave.name] = {name: array[:rows] for name, array in restored.items()}
     assert arrays
     return arrays
+
+
+def products(jaxpr):
+    """Its matrix products and convolutions, at any depth."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
+            yield equation
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from products(inner)
 
 
 def assert_same(first, second):

@@ -75,6 +75,34 @@ class Lamp(Constant):
         return jnp.zeros((4, 2, 3), jnp.uint8).at[:, state].set(255)
 
 
+class Coin(Constant):
+    """One step: name the side that is shown. The best return is 1."""
+
+    @property
+    def observation_space(self):
+        return Box(-1, 1, (2,))
+
+    def reset(self, key):
+        return jax.random.randint(key, (), 0, 2)
+
+    def step(self, key, side, action):
+        return Step(side - 2, action == side, True)
+
+    def observe(self, side):
+        return jnp.float32([jnp.maximum(side, 0), 0])
+
+
+class ChannelsFirst(Coin):
+    """Three planes of 8 × 9, with a bright row that tells the side."""
+
+    @property
+    def observation_space(self):
+        return Box(0, 255, (3, 8, 9), "uint8")
+
+    def observe(self, side):
+        return jnp.zeros((3, 8, 9), jnp.uint8).at[:, 4 * jnp.maximum(side, 0)].set(255)
+
+
 class Steering(Constant):
     @property
     def action_space(self):

@@ -6,7 +6,7 @@ import pytest
 
 import jaxrl
 import jaxrl_envs
-from helpers import TINY, assert_same, tiny
+from helpers import TINY, assert_same, products, tiny
 from jaxrl import UsageError, presets
 from jaxrl.agents import ALGORITHMS
 from jaxrl.api.configuring import configure
@@ -60,6 +60,15 @@ def test_sizes_that_were_chosen_stay(accelerator, tmp_path):
         configure("dqn", "cartpole", {"preset_scale": 0.5})
 
 
+@pytest.mark.parametrize("count", [64, 4096, 2**20])
+def test_a_preset_grows_no_further_than_its_settings_allow(accelerator, monkeypatch, count):
+    monkeypatch.setattr(jax, "device_count", lambda: count)
+    agent = configure("dqn", "cartpole", {"shards": 0}).agent
+    assert agent.replay_capacity == 409_600 * min(16 * count, 2048)  # of at most 2³⁰
+    with pytest.raises(UsageError, match=r"preset_scale = 4096 is too large.*replay_capacity"):
+        configure("dqn", "cartpole", {"preset_scale": 4096})
+
+
 @pytest.mark.cpu
 def test_on_a_cpu_a_preset_stays_as_it_is():
     assert sizes(configure("dqn", "cartpole", {})) == (1024, 128, 409_600)
@@ -99,11 +108,7 @@ def test_a_deterministic_run_repeats():
 
 
 def product_types(jaxpr):
-    for equation in jaxpr.eqns:
-        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
-            yield {operand.aval.dtype.name for operand in equation.invars}
-        for inner in jax.extend.core.jaxprs_in_params(equation.params):
-            yield from product_types(inner)
+    return ({operand.aval.dtype.name for operand in each.invars} for each in products(jaxpr))
 
 
 @pytest.mark.parametrize(
@@ -133,6 +138,6 @@ def test_bfloat16_solves_cartpole_and_exports_in_float32(tmp_path):
     )
     assert "bf16" not in exported.mlir_module()
     seen = np.random.default_rng(0).normal(0, 0.1, (500, 4)).astype(np.float32)
-    assert np.mean(exported.call(seen) == run.policy().act(seen)) > 0.98
+    assert np.array_equal(exported.call(seen), run.policy().act(seen))
     with pytest.raises(UsageError, match="built-in networks"):
         tiny(bfloat16=True, network=lambda outputs: None)

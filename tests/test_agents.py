@@ -1,22 +1,20 @@
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import jaxrl
 import jaxrl_envs
 from helpers import assert_close, assert_same, tiny
 from jaxrl import Clock
+from jaxrl.agents import ALGORITHMS, PRETRAINING
 from jaxrl.agents.dqn import DQN, QNetwork, QPolicy
 from jaxrl.agents.tabular import QLearning
-from jaxrl.networks.inputs import Normaliser
-from jaxrl.networks.mlp import MLP
 from jaxrl.replay import Sample
 from jaxrl_envs import Batch, Box, Discrete, Transition
 from jaxrl_envs.gridworld import GridWorld, policy_values, value_iteration
-from probes import Constant, Convoy, Lamp
+from jaxrl_envs.registry import find
+from probes import Constant, Convoy, Counter, Lamp
 
 START = Clock(jnp.int32(0), jnp.float32(0))
 pytestmark = pytest.mark.usefixtures("_full_precision")
@@ -26,6 +24,48 @@ pytestmark = pytest.mark.usefixtures("_full_precision")
 def _full_precision():
     with jax.default_matmul_precision("highest" if jax.default_backend() != "cpu" else None):
         yield
+
+
+@pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - set(PRETRAINING)))
+def test_an_agent_has_one_base_and_its_own_step(name):
+    agent = find("algorithm", name, ALGORITHMS)
+    assert agent.__bases__ == (jaxrl.Agent,)
+    assert "step" in vars(agent)
+
+
+def test_a_group_of_settings_is_given_read_and_traced_as_the_agents_own():
+    agent = DQN(learning_rate=0.5, hidden=[3], tau=0.25)
+    assert (agent.learning_rate, agent.optimizing.learning_rate, agent.hidden) == (0.5, 0.5, (3,))
+    assert agent.given_values() == {"learning_rate": 0.5, "hidden": (3,), "tau": 0.25}
+    assert "optimizing" not in agent.values()
+    assert jax.jit(lambda x: x.replace(learning_rate=2 * x.learning_rate))(agent).learning_rate == 1
+    with pytest.raises(jaxrl.UsageError, match=r"learning_rate = -1"):
+        DQN(learning_rate=-1)
+    with pytest.raises(jaxrl.UsageError, match="declares learning_rate"):
+
+        class Twice(DQN):
+            learning_rate: float = 1.0
+
+
+@pytest.mark.parametrize("steps", [1, 7])
+def test_collect_carries_an_actors_state_through_each_episode_and_stacks_its_extras(steps):
+    def count(key, seen_so_far, observations):
+        extras = {"before": seen_so_far, "wide": jnp.tile(observations, 40), "whole": 2**30 + 1}
+        extras["whole"] = jnp.full(len(observations), extras["whole"])
+        return jnp.zeros(len(observations), jnp.int32), seen_so_far + 1, extras
+
+    envs = Batch.reset(jaxrl_envs.make(Counter, max_steps=3), jaxrl_envs.key(0), 2)
+    _, rollout, state, extras = QLearning(rollout_steps=steps).collect(
+        jaxrl_envs.key(1), envs, count, jnp.zeros(2)
+    )
+    assert extras["before"][:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0][:steps]
+    assert_same(extras["before"], rollout.observation[..., 1])
+    assert_same(extras["wide"][..., :2], rollout.observation)
+    assert (extras["whole"] == 2**30 + 1).all()
+    assert (
+        rollout.truncated[:, 0].tolist() == [False, False, True, False, False, True, False][:steps]
+    )
+    assert state.tolist() == [1, 1]
 
 
 def linear_dqn(**settings):
@@ -40,6 +80,12 @@ def table(*rows):
     return QNetwork({}, {"kernel_0": kernel, "bias_0": jnp.zeros(len(kernel))})
 
 
+def with_tables(learner, online, target):
+    return learner._replace(
+        params=learner.params.like(online), target_params=learner.params.like(target)
+    )
+
+
 BATCH = Sample(*map(jnp.array, ([0, 1], [1, 0], [1.0, 2.0], [0.5, 0.0], [1, 0])))
 
 
@@ -49,8 +95,9 @@ BATCH = Sample(*map(jnp.array, ([0, 1], [1, 0], [1.0, 2.0], [0.5, 0.0], [1, 0]))
 )
 def test_targets_by_hand(settings, future):
     agent, learner = linear_dqn(**settings)
-    learner = learner._replace(params=table([0, 0], [3, 4]), target_params=table([7, 7], [30, 10]))
-    assert list(agent.targets(learner, None, BATCH)) == [1 + 0.5 * future, 2]
+    learner = with_tables(learner, table([0, 0], [3, 4]), table([7, 7], [30, 10]))
+    learner = learner if agent.target_network else learner._replace(target_params=None)
+    assert list(agent.targets(learner, BATCH)) == [1 + 0.5 * future, 2]
 
 
 @pytest.mark.parametrize(
@@ -66,12 +113,12 @@ def test_targets_by_hand(settings, future):
     ],
 )
 def test_a_gradient_step_by_hand(settings, loss, steps):
-    agent, learner = linear_dqn(optimizer="sgd", learning_rate=1, **settings)
+    agent, learner = linear_dqn(optimizer="sgd", **settings)
     before = table([0, -2], [1.5, 0])
-    learner = learner._replace(params=before, target_params=table([0, 0], [0, 0]))
-    after, metrics = agent.update(learner, None, BATCH, START)
+    learner = with_tables(learner, before, table([0, 0], [0, 0]))
+    after, metrics = agent.update(1.0, START, learner, BATCH)
     assert metrics["loss"] == pytest.approx(loss)
-    moved = after.params.head["kernel_0"] - before.head["kernel_0"]
+    moved = after.params.unpack().head["kernel_0"] - before.head["kernel_0"]
     np.testing.assert_allclose(moved.T, np.array([[0, steps[0]], [steps[1], 0]]) / 2, atol=1e-6)
 
 
@@ -79,28 +126,6 @@ def test_dueling_by_hand():
     agent, _ = linear_dqn(dueling=True)
     policy = QPolicy(table([10, 1, 3], [0, 5, 5]), None)
     assert agent.action_values(policy, jnp.arange(2)).tolist() == [[9, 11], [0, 0]]
-
-
-@pytest.mark.parametrize(
-    ("name", "reference"),
-    [
-        ("adam", optax.adamw(0.1, weight_decay=0.2)),
-        ("rmsprop", optax.rmsprop(0.1, decay=0.999)),
-        ("sgd", optax.sgd(0.1, momentum=0.9)),
-    ],
-)
-def test_optimisers_equal_optaxs(name, reference):
-    ours = DQN(optimizer=name, weight_decay=0.2 * (name == "adam")).make_optimizer(0.1)
-
-    def descend(optimizer):
-        x = jnp.array([1.0, -2.0])
-        state = optimizer.init(x)
-        for _ in range(4):
-            change, state = optimizer.update(jnp.sin(x), state, x)
-            x += change
-        return x
-
-    assert_close(descend(ours), descend(reference), 1e-4)
 
 
 @pytest.mark.parametrize(("period", "updates", "num_envs"), [(7, 3, 2), (3, 10, 64)])
@@ -118,11 +143,11 @@ def test_the_target_moves_once_a_period(period, updates, num_envs):
     key, step = jaxrl_envs.key(0), jax.jit(agent.step)
     state, envs = agent.init(key), Batch.reset(env, key, num_envs)
     for done in range(updates, 11 * updates, updates):
-        before = state.learner.target_params.head["bias_0"]
+        before = state.learner.target_params.unpack().head["bias_0"]
         state, envs, _ = step(key, state, envs, START)
         online, target = (
-            state.learner.params.head["bias_0"],
-            state.learner.target_params.head["bias_0"],
+            state.learner.params.unpack().head["bias_0"],
+            state.learner.target_params.unpack().head["bias_0"],
         )
         assert state.learner.target_age == done % period
         assert (target != before).any() == (done // period > (done - updates) // period)
@@ -130,44 +155,19 @@ def test_the_target_moves_once_a_period(period, updates, num_envs):
 
 
 def test_a_soft_target_moves_part_of_the_way():
-    agent, learner = linear_dqn(tau=0.25, learning_rate=0)
-    learner = learner._replace(params=table([4, 4], [4, 4]), target_params=table([0, 0], [8, 8]))
-    assert_same(agent.update(learner, None, BATCH, START)[0].target_params, table([1, 1], [7, 7]))
+    agent, learner = linear_dqn(tau=0.25)
+    learner = with_tables(learner, table([4, 4], [4, 4]), table([0, 0], [8, 8]))
+    after, _ = agent.update(0.0, START, learner, BATCH)
+    assert_same(after.target_params.unpack(), table([1, 1], [7, 7]))
 
 
-def test_schedules():
-    def at(progress, **settings):
-        agent = DQN(learning_rate=1, lr_end_fraction=0.2, epsilon_end=0.2, **settings)
-        clock = START.replace(progress=jnp.float32(progress))
-        return float(agent.current_learning_rate(clock)), float(agent.epsilon(clock))
-
-    assert at(0) == (1, 1)
-    assert at(0.25) == pytest.approx((0.8, 0.6))
-    assert at(1) == pytest.approx((0.2, 0.2))
-    assert at(0, epsilon_fraction=0, lr_schedule="constant") == pytest.approx((1, 0.2))
-    cosine = optax.cosine_decay_schedule(1, 100, alpha=0.2)
-    assert at(0.3, lr_schedule="cosine")[0] == pytest.approx(cosine(30))
-
-
-def test_the_mlp_equals_flaxs_layers():
-    inputs, mlp = jax.random.normal(jaxrl_envs.key(0), (5, 3)), MLP((4,), 2, layer_norm=True)
-    p = jax.tree.map(
-        lambda x: x + jnp.sin(jnp.arange(x.size).reshape(x.shape)),
-        mlp.init(jaxrl_envs.key(1), inputs),
-    )["params"]
-    x = nn.Dense(4).apply({"params": {"kernel": p["kernel_0"].T, "bias": p["bias_0"]}}, inputs)
-    x = nn.relu(nn.LayerNorm().apply({"params": {"scale": p["scale_0"], "bias": p["shift_0"]}}, x))
-    assert_close(mlp.apply({"params": p}, inputs), x @ p["kernel_1"].T + p["bias_1"])
-
-
-def test_the_normaliser_equals_numpy():
-    data = np.random.default_rng(0).normal([1000, 0], [1, 0.01], (20, 3, 2)).astype(np.float32)
-    normaliser = Normaliser.init((2,))
-    for batch in data:
-        normaliser = normaliser.update(jnp.asarray(batch), lambda x: x)
-    assert_close(
-        normaliser.apply(data), (data - data.mean((0, 1), float)) / data.std((0, 1), float), 1e-3
+def test_a_sample_without_a_target_teaches_nothing():
+    agent, learner = linear_dqn(optimizer="sgd")
+    learner = with_tables(learner, *[table([0, 0], [0, 0])] * 2)
+    after, _ = agent.update(
+        1.0, START, learner, BATCH._replace(has_target=jnp.array([True, False]))
     )
+    assert after.params.unpack().head["kernel_0"].T.tolist() == [[0, 0.5], [0, 0]]
 
 
 @pytest.mark.parametrize("visits", [1, 3, 1000])
@@ -205,7 +205,7 @@ def test_only_termination_stops_the_bootstrap(algorithm, settings, terminates_at
 def test_without_replay_only_a_rollout_is_kept():
     agent = DQN(replay=False).for_spaces(Box(0, 1, (2,)), Discrete(2))
     assert (
-        len(jax.eval_shape(agent.init, jaxrl_envs.key(0)).replay.reward)
+        len(jax.eval_shape(agent.init, jaxrl_envs.key(0)).replay["rows"])
         == agent.steps_per_iteration
     )
 

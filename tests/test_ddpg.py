@@ -1,3 +1,5 @@
+import functools
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -8,8 +10,10 @@ import jaxrl
 import jaxrl_envs
 from helpers import TINY, assert_close, assert_same, assert_same_run, interrupted
 from jaxrl import Clock
-from jaxrl.agents.ddpg import DDPG, Head
+from jaxrl.agents.ddpg import DDPG
 from jaxrl.api.configuring import configure
+from jaxrl.learning import loops
+from jaxrl.networks.actor_critic import Head
 from jaxrl.networks.torso import as_convolution, as_matrix_product
 from jaxrl.replay import Sample
 from jaxrl_envs import Batch, Box, Step, TimeLimit
@@ -33,19 +37,26 @@ def batch(size=64):
     )
 
 
+def learn(agent, learner, samples, rate):
+    shape = (-1, agent.policy_delay, len(samples.reward) // agent.updates)
+    drawn = samples, jnp.zeros_like(samples.action)
+    cycles = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), drawn)
+    return loops.repeat(functools.partial(agent.cycle, rate, START), learner, cycles)[0]
+
+
 def linear(*weights, bias=0.0):
     return Head({"kernel_0": jnp.array([weights], jnp.float32), "bias_0": jnp.array([bias])}, {})
 
 
 @pytest.mark.cpu
 def test_twin_targets_with_smoothing_by_hand():
-    agent, state = made(hidden=(), critics=2, target_noise=100, target_noise_clip=0.25)
+    agent, state = made(hidden=(), critics=2, target_noise_clip=0.25)
     critics = (linear(1, 0, 0, 2), linear(0, 1, 0, 2))
-    target = state.learner.target._replace(
+    target = state.learner.target.unpack()._replace(
         actor=linear(0, 0, 0, bias=np.arctanh(0.9)), critics=critics
     )
     sample = batch()
-    targets = agent.targets(KEY, state.learner._replace(target=target), None, sample, START)
+    targets = agent.targets(START, target, sample, 100 * jax.random.normal(KEY, (64, 1)))
     action = (
         (targets - sample.reward) / sample.discount - sample.next_observation[:, :2].min(axis=1)
     ) / 2
@@ -54,41 +65,42 @@ def test_twin_targets_with_smoothing_by_hand():
 
 @pytest.mark.cpu
 def test_both_gradients_by_hand():
-    plain = {"optimizer": "sgd", "learning_rate": 1, "actor_lr_scale": 0.5, "max_grad_norm": 0}
+    plain = {"optimizer": "sgd", "actor_lr_scale": 0.5, "max_grad_norm": 0}
     agent, state = made(hidden=(), critic_l2=0.1, saturation_penalty=0, **plain)
-    online = state.learner.online._replace(actor=linear(0, 0, 0), critics=(linear(1, 0, 0, 3),))
+    online = state.learner.online.unpack()._replace(
+        actor=linear(0, 0, 0), critics=(linear(1, 0, 0, 3),)
+    )
     learner, sample = (
-        state.learner._replace(online=online),
+        agent.learner_of(online),
         batch()._replace(discount=jnp.zeros(64)),
     )
     inputs = np.hstack([sample.observation, sample.action / 2 - 1])
     weights = np.array([1, 0, 0, 3])
     gradient = 2 * (inputs @ weights - sample.reward) @ inputs / 64 + 0.1 * weights
-    after = agent.update_critics(KEY, learner, None, sample, START)[0].online
+    after = agent.update_critics(1.0, START, learner, (sample, sample.action))[0].online.unpack()
     assert_close(after.critics[0].params["kernel_0"][0], weights - gradient, 1e-4)
-    after = agent.update_actor(learner, sample.observation, START)[0].online
+    after = agent.update_actor(1.0, START, learner, sample)[0].online.unpack()
     assert_close(after.actor.params["kernel_0"][0], 0.5 * 3 * sample.observation.mean(axis=0))
     assert_same(after.critics, online.critics)
 
 
 def test_the_policy_and_the_targets_wait_for_the_delay():
-    agent, state = made(updates=6, policy_delay=3, tau=0.5, learning_rate=0)
+    agent, state = made(updates=6, policy_delay=3, tau=0.5)
     zeros = jax.tree.map(jnp.zeros_like, state.learner.target)
-    batches = jax.tree.map(lambda x: x.reshape(6, -1, *x.shape[1:]), batch(24))
-    after, _ = agent.learn(KEY, state.learner._replace(target=zeros), None, batches, START)
+    after = learn(agent, state.learner._replace(target=zeros), batch(24), 0.0)
     assert (after.critic_optimizer[1].count, after.actor_optimizer[1].count) == (6, 2)
     assert_close(after.target, jax.tree.map(lambda x: 0.75 * x, after.online))
 
 
 def test_batch_normalisation_acts_with_running_statistics_and_aims_with_the_batchs():
     agent, state = made(batch_norm=True, action_layer=1, updates=600, normalize_observations=False)
-    batches = jax.tree.map(lambda x: x.reshape(600, -1, *x.shape[1:]), batch(600 * 32))
-    learner, _ = jax.jit(agent.learn)(KEY, state.learner, None, batches, START)
-    for head in (learner.online.actor, learner.online.critics[0], learner.target.actor):
+    learner = jax.jit(learn)(agent, state.learner, batch(600 * 32), 5e-3)
+    online, target = learner.online.unpack(), learner.target.unpack()
+    for head in (online.actor, online.critics[0], target.actor):
         assert_close(
             (head.statistics["mean_inputs"], head.statistics["variance_inputs"]), (5, 4), 0.06
         )
-    assert set(learner.online.critics[0].statistics) == {
+    assert set(online.critics[0].statistics) == {
         "mean_inputs",
         "variance_inputs",
         "mean_0",
@@ -100,14 +112,31 @@ def test_batch_normalisation_acts_with_running_statistics_and_aims_with_the_batc
     assert_close(
         agent.act(policy, first.observation), agent.act(policy, sample.observation)[:1], 1e-2
     )
+    first = state.learner.target
     stale = learner.target._replace(
-        actor=state.learner.online.actor._replace(params=learner.target.actor.params),
-        critics=(
-            state.learner.online.critics[0]._replace(params=learner.target.critics[0].params),
-        ),
+        actor_statistics=first.actor_statistics, critic_statistics=first.critic_statistics
     )
-    learners = learner, learner._replace(target=stale)
-    assert_close(*(agent.targets(KEY, each, None, sample, START) for each in learners), 1e-6)
+    aimed = (agent.targets(START, x, sample, sample.action) for x in (target, stale.unpack()))
+    assert_close(*aimed, 1e-6)
+
+
+def test_several_critics_as_one_product_equal_each_alone():
+    agent, state = made(critics=3, batch_norm=True, action_layer=1, output_init=1.0)
+    critics, sample = state.learner.online.unpack().critics, batch()
+    inputs = sample.observation, sample.action, START.mean
+    values, statistics = agent.heads.critics(critics, *inputs)
+    for i, critic in enumerate(critics):
+        assert_close(
+            (values[i : i + 1], statistics[i : i + 1]), agent.heads.critics((critic,), *inputs)
+        )
+
+
+def test_batch_normalisation_does_not_magnify_a_feature_that_never_varied():
+    agent, state = made(batch_norm=True, updates=1500, normalize_observations=False)
+    samples = batch(1500 * 8)
+    samples = samples._replace(observation=samples.observation.at[:, 0].set(0.3))
+    learner = jax.jit(learn)(agent, state.learner, samples, 0.0)
+    assert learner.online.actor_statistics["variance_inputs"][0] == 1
 
 
 @pytest.mark.parametrize(("noise", "memory"), [("ou", 0.85), ("gaussian", 0)])
@@ -118,7 +147,8 @@ def test_noise_is_each_environments_own_and_starts_again_with_the_episode(noise,
     )
     envs, actions = Batch.reset(env, KEY, 20_000), []
     for key in jax.random.split(KEY, 2):
-        envs, rollout, explorer = agent.gather(key, state, envs, START)
+        behave = functools.partial(agent.explore, state, START)
+        envs, rollout, explorer, _ = agent.collect(key, envs, behave, state.explorer)
         state = state._replace(explorer=explorer)
         actions += list((rollout.action - 0.5) / 1.5 / 0.05)
     variances = np.cumsum(memory ** (2.0 * np.arange(4)))[[0, 1, 2, 3, 0, 1]]
@@ -150,7 +180,7 @@ def test_actions_scale_to_asymmetric_bounds(settings):
 
 def test_the_papers_preset_has_the_papers_networks():
     agent = configure("ddpg", "pendulum", {"replay_capacity": 1}, preset="paper").agent
-    online = agent.init(KEY).learner.online
+    online = agent.init(KEY).learner.online.unpack()
     actor, critic = online.actor.params, online.critics[0].params
     assert [actor[f"kernel_{i}"].shape for i in range(3)] == [(400, 3), (300, 400), (1, 300)]
     assert [critic[f"kernel_{i}"].shape for i in range(3)] == [(400, 3), (300, 401), (1, 300)]
@@ -163,6 +193,15 @@ def test_the_papers_preset_has_the_papers_networks():
         1e-3,
         64,
     )
+
+
+@pytest.mark.parametrize("preset", ["paper", "paper_pixels"])
+def test_the_papers_presets_inherit_no_tuning(preset):
+    def settings(environment, **given):
+        config = configure("ddpg", environment, given, preset=preset)
+        return config.unbound_agent.values() | config.run.values() | {"eval_episodes": 0}
+
+    assert settings("lane") == settings("pendulum") == settings("gymnax:Pendulum-v1")
 
 
 @pytest.mark.parametrize(("size", "stride"), [(1, 1), (3, 1), (3, 2), (4, 4), (2, 3), (8, 4)])

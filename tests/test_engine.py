@@ -76,7 +76,7 @@ def lowered(layout=ALONE, **settings):
 
 
 def test_the_program_does_not_grow_with_the_work():
-    small = len(lowered(updates=1, rollout_steps=2, n_step=2).as_text())
+    small = len(lowered(updates=2, rollout_steps=2, n_step=2).as_text())
     assert len(lowered(updates=1000, rollout_steps=1000, n_step=100).as_text()) < 1.1 * small
 
 
@@ -90,11 +90,12 @@ def test_the_program_does_not_grow_with_the_work():
         (Layout(1, 1, 2, 2), 8, 4, 3),
     ],
 )
-def test_replay_is_never_copied(shape, num_envs, rollout_steps, n_step):
+@pytest.mark.parametrize("updates", [1, 2])
+def test_replay_is_never_copied(shape, num_envs, rollout_steps, n_step, updates):
     sizes = {"num_envs": num_envs, "rollout_steps": rollout_steps, "replay_capacity": 4_000_000}
-    sizes["n_step"] = n_step  # with 1, CartPole's constant reward is read by a single gather
+    sizes |= {"n_step": n_step, "updates": updates}
     memory = lowered(shape, **sizes).compile(devices.compiler_options(True)).memory_analysis()
-    assert memory.temp_size_in_bytes < 500_000  # the smallest column takes 4 MB
+    assert memory.temp_size_in_bytes < 500_000
     assert memory.output_size_in_bytes - memory.alias_size_in_bytes < 500_000
 
 
@@ -138,9 +139,9 @@ def test_a_member_matches_its_solo_run_and_seeds_differ_in_everything():
         assert_close(jax.tree.map(lambda x, i=index: x[i : i + 1], together), alone, 1e-3)
     agent = together.agent
     for leaf in (
-        agent.learner.params.head["kernel_0"],
-        agent.replay.observations[0][:, 0],
-        agent.replay.action,
+        agent.learner.params.arrays[0],
+        agent.replay["rows"][:, 0, :4],  # the first observation
+        agent.replay["rows"][..., 8],  # the actions
     ):
         assert (leaf[0] != leaf[3]).any()
 
@@ -184,7 +185,7 @@ def test_counts_beyond_32_bits(iteration):
     placed = program.place([each.as_arrays()])
     chunk = Chunk(iteration, iteration + 5, timetable.stage(iteration).schedule, True)
     state, report = jax.device_get(program.advance(placed, program.init(placed), chunk))
-    written = state.agent.replay.reward.reshape(10, 32).all(axis=1)
+    written = state.agent.replay["rows"][..., -2].reshape(10, 32).all(axis=1)
     assert set(np.flatnonzero(written)) == {i % 10 for i in range(iteration, iteration + 5)}
     rate = report.metric_sums["learning_rate"] / 5 / config.agent.learning_rate
     assert rate == pytest.approx(1 - iteration / 2**31, abs=1e-6)

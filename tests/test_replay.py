@@ -6,10 +6,11 @@ import pytest
 from scipy import stats
 
 import jaxrl_envs
-from helpers import assert_same
-from jaxrl.replay import FrameReplay, Replay
+from helpers import assert_close, assert_same
+from jaxrl.replay import FrameReplay, Replay, ReplayBuffer, ReplaySettings
+from jaxrl.replay.table import Table
 from jaxrl_envs import ActionRepeat, Batch, Box, Discrete, FrameStack, Step, TimeLimit, Transition
-from jaxrl_envs.history import history
+from jaxrl_envs.history import History, history
 from probes import Constant
 
 GAMMA = 0.5
@@ -39,7 +40,7 @@ def hold_against_a_deque(replay, rollouts, n_step, name_of):
     @jax.jit
     def add_and_sample(ring, steps, iteration):
         ring, key = replay.add(ring, steps, iteration), jaxrl_envs.key(iteration)
-        return ring, replay.sample(ring, key, iteration, size=2000, n_step=n_step, gamma=GAMMA)
+        return ring, replay.sample(ring, key, iteration, shape=(2000,), n_step=n_step, gamma=GAMMA)
 
     for iteration, steps in enumerate(rollouts):
         kept.extend(Transition(*(x[at] for x in steps)) for at in np.ndindex(steps.reward.shape))
@@ -77,7 +78,7 @@ def test_players_who_take_turns_each_follow_their_own_steps():
         kept.extend(Transition(*(x[at] for x in steps)) for at in np.ndindex(rare.shape))
         ring = replay.add(ring, steps, iteration)
     sample = replay.sample(
-        ring, jaxrl_envs.key(0), 6, size=2000, n_step=n_step, gamma=GAMMA, turns=turns
+        ring, jaxrl_envs.key(0), 6, shape=(2000,), n_step=n_step, gamma=GAMMA, turns=turns
     )
     names, rows = np.unique(sample.observation, return_index=True)
     assert len(names) == len(kept) - (turns - 1) * replay.num_envs
@@ -90,10 +91,52 @@ def test_players_who_take_turns_each_follow_their_own_steps():
             sum(GAMMA**i * s.reward for i, s in enumerate(own))
         )
         assert sample.discount[row] == (0 if window[-1].terminated else GAMMA ** len(own))
-        assert (
-            window[-1].terminated
-            or sample.next_observation[row] == (own or window)[-1].next_observation
-        )
+        assert sample.has_target[row] == bool(window[-1].terminated or own)
+        if own and not window[-1].terminated:
+            assert sample.next_observation[row] == own[-1].next_observation
+    assert 0 < sample.has_target.mean() < 1
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 2), (2, 1, 1)])
+def test_a_lone_update_samples_all_but_the_rollout_under_way(shape):
+    kept, steps, envs = shape
+    size, rng = steps * envs, np.random.default_rng(0)
+    settings = ReplaySettings(updates=1, batch_size=500, replay_capacity=kept * size, n_step=2)
+    buffer = ReplayBuffer(settings, Box(0, 1e6, (1,)), Discrete(3), steps, envs, History())
+    stored, add_and_sample = buffer.ring.empty(), jax.jit(buffer.add_and_sample)
+    for iteration in range(8):
+        key, new, before = jaxrl_envs.key(iteration), rollout(buffer.ring, iteration, rng), stored
+        stored, sample = add_and_sample(key, stored, new, iteration, GAMMA)
+        assert (sample.has_target == (iteration > 0)).all()
+        if iteration:
+            oldest = max(iteration - kept + 1, 0)
+            assert set(sample.observation.ravel().tolist()) == set(
+                range(oldest * size, iteration * size)
+            )
+            as_on_a_gpu = buffer.ring.sample(
+                before, key, iteration - 1, shape=(1, 500), n_step=2, gamma=GAMMA, spared_rollouts=1
+            )
+            assert_close(sample._replace(has_target=None), as_on_a_gpu, 1e-6)
+
+
+def test_a_table_gives_back_every_kind_of_field_exactly():
+    fields = {
+        "class": Discrete(5),
+        "many": Discrete(2**30),
+        "whole": Box(-(2**30), 2**30, (2,), "int32"),
+        "bytes": Box(0, 255, (2, 3), "uint8"),
+        "half": Box(-1, 1, (), "float16"),
+        "wide": Box(-1, 1, (40,)),
+    }
+    values = {name: space.sample(jaxrl_envs.key(0), (9,)) for name, space in fields.items()}
+    table = Table(fields)
+    columns = table.columns(values)
+    assert set(columns) == {"rows", "many", "whole", "wide"}
+    for slots in (np.array([8, 0]), np.array([[1, 2], [3, 3]])):
+        for name, space in fields.items():
+            read = table.read(columns, name, slots)
+            assert read.dtype == space.dtype
+            assert_same(read, values[name][slots])
 
 
 class Static(Constant):
@@ -127,7 +170,7 @@ class Static(Constant):
     ids=["plain", "stacked", "truncating"],
 )
 def test_frames_are_put_back_together_exactly(shape, n_step, env, expected):
-    assert history(env) == expected
+    assert history(env)[:2] == expected
     replay = FrameReplay(env.observation_space, Discrete(10**6), *shape, history(env))
     count = 6 * replay.rollouts + 9
     names = np.arange(count * replay.rollout_size).reshape(-1, replay.num_envs)
@@ -152,3 +195,5 @@ def test_a_population_writes_as_its_members_would():
     together = jax.vmap(replay.add, (None, 0, None))(ring, stacked, 4)
     for member, steps in enumerate(each):
         assert_same(jax.tree.map(lambda x, m=member: x[m], together), replay.add(ring, steps, 4))
+    apart = jax.vmap(replay.add, (None, 0, 0))(ring, stacked, np.arange(3))
+    assert_same(jax.tree.map(lambda x: x[2], apart), replay.add(ring, each[2], 2))

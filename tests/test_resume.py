@@ -167,8 +167,8 @@ def test_large_arrays_are_saved_in_pieces_and_a_lost_piece_is_noticed(
     with monkeypatch.context() as patch:
         patch.setattr(stored_arrays, "_PIECE_BYTES", 3000)
         interrupted(tmp_path, 864, **SETTINGS)
-    pieces = sorted(tmp_path.glob("checkpoints/*/640/agent.replay.observations.0@*"))
-    assert len(pieces) == 4
+    pieces = sorted(tmp_path.glob("checkpoints/*/640/agent.replay.rows@*"))
+    assert len(pieces) == 10
     hidden = pieces[1].rename(tmp_path / "hidden")
     with pytest.raises(UsageError, match="does not fit"):
         jaxrl.resume(tmp_path, progress=False)

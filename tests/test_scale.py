@@ -52,9 +52,7 @@ def whole_and_sharded(update, batch):
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_dqns_update_equals_the_single_device_update(optimizer):
-    agent = DQN(
-        hidden=(8,), optimizer=optimizer, learning_rate=0.1, max_grad_norm=1, replay_capacity=1
-    )
+    agent = DQN(hidden=(8,), optimizer=optimizer, max_grad_norm=1, replay_capacity=1)
     agent = agent.for_spaces(Box(-9, 9, (3,)), Discrete(2))
     learner = agent.init(jaxrl_envs.key(0)).learner
     seen, after = RNG.normal(2, 3, (2, 32, 3)).astype(np.float32)
@@ -62,11 +60,14 @@ def test_dqns_update_equals_the_single_device_update(optimizer):
 
     def update(batch, clock):
         normaliser = Normaliser.init((3,)).update(batch.observation, clock.mean)
-        return agent.update(learner, normaliser, batch, clock)[0], normaliser
+        return agent.update(0.1, clock, learner, batch.seen_through(normaliser.apply))[
+            0
+        ], normaliser
 
     whole, sharded = whole_and_sharded(update, batch)
     assert_close(whole, sharded, 1e-4)
-    assert np.abs(whole[0].params.head["kernel_1"] - learner.params.head["kernel_1"]).max() > 1e-3
+    after, before = (each.params.unpack().head["kernel_1"] for each in (whole[0], learner))
+    assert np.abs(after - before).max() > 1e-3
 
 
 def test_ddpgs_update_does_too_with_batch_normalisation():
@@ -75,7 +76,6 @@ def test_ddpgs_update_does_too_with_batch_normalisation():
         batch_norm=True,
         action_layer=1,
         optimizer="sgd",
-        learning_rate=0.1,
         output_init=0.5,
         updates=1,
         replay_capacity=1,
@@ -87,7 +87,7 @@ def test_ddpgs_update_does_too_with_batch_normalisation():
 
     def update(batch, clock):
         batches = jax.tree.map(lambda x: x[None], batch)
-        return agent.learn(jaxrl_envs.key(1), learner, None, batches, clock)[0]
+        return agent.cycle(0.1, clock, learner, (batches, 0.1 * batches.action))[0]
 
     assert_close(*whole_and_sharded(update, batch), 1e-4)
 
@@ -104,7 +104,7 @@ def test_shards_split_the_environments_and_replay_and_learn_as_one(tmp_path):
     assert (run.config["shards"], run.summary["env_steps"]) == (4, 1280)
     (state,) = stored_state(tmp_path).values()
     assert state["slots.observation"].shape == (4, 2, 4)
-    assert len(np.unique(state["agent.replay.observations.0"].reshape(320, 4), axis=0)) == 320
+    assert len(np.unique(state["agent.replay.rows"][..., :4].reshape(320, 4), axis=0)) == 320
     for name in (name for name in state if "learner" in name or "normaliser" in name):
         assert (state[name] == state[name][0]).all()
     with pytest.raises(UsageError, match="num_envs = 8 cannot be divided among 3 shards"):

@@ -1,5 +1,6 @@
 """Folders that a release wrote must go on opening, whole. Add a fixture for each new format."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,13 +9,15 @@ import numpy as np
 import pytest
 
 import jaxrl
-from helpers import assert_same
+from helpers import assert_same, tiny
 from jaxrl.engine.layout import Layout
 from jaxrl.engine.program import Program
-from jaxrl.runs import checkpoints
+from jaxrl.runs import checkpoints, trees
+from probes import ChannelsFirst
 
 FIXTURES = Path(__file__).parent / "data"
 SLOW_TO_COMPILE = ["alphazero", "supervised", "vae", "encoder", "deeptraffic"]
+STOPPED = ["plain", "frames", "td3"]  # beside each is the policy that format 1's code finished with
 
 
 @pytest.fixture(scope="module")
@@ -22,18 +25,44 @@ def format_1(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format-1")
     shutil.unpack_archive(FIXTURES / "format-1.zip", folder)
     shutil.unpack_archive(FIXTURES / "format-1-more.zip", folder)
+    shutil.unpack_archive(FIXTURES / "format-1-stopped.zip", folder)
     return folder
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("name", ["q_learning", "dqn", "ddpg", "sweep", *SLOW_TO_COMPILE])
+@pytest.mark.parametrize("name", ["q_learning", "dqn", "ddpg", "sweep", *STOPPED, *SLOW_TO_COMPILE])
 def test_a_stored_policy_acts_as_it_did(format_1, name):
     with np.load(format_1 / f"{name}.npz") as recorded:
         actions = jaxrl.load(format_1 / name).act(recorded["observations"])
         np.testing.assert_allclose(actions, recorded["actions"], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["q_learning", "dqn", "ddpg"])
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_run_ends_where_it_would_have(format_1, name):
+    run = jaxrl.resume(shutil.copytree(format_1 / name, format_1 / f"{name} on"), progress=False)
+    before, after = (
+        trees.flatten(x.parameters) for x in (jaxrl.load(format_1 / name), run.policy())
+    )
+    with np.load(format_1 / f"{name}-finished.npz") as finished:
+        error, change = (sum(np.abs(x[k] - finished[k]).sum() for k in x) for x in (after, before))
+    assert error < change * (0.1 if name == "td3" else 1e-3)  # DDPG's actor now steps first
+    assert (run.summary["format"], run.summary["finished"]) == (2, True)
+
+
+def test_ddpg_that_aimed_with_running_statistics_does_not_go_on(format_1):
+    with pytest.raises(jaxrl.UsageError, match=r"version 1 to 2.*init_from"):
+        jaxrl.resume(format_1 / "ddpg", total_steps=672, progress=False)
+
+
+def test_images_that_were_read_with_channels_last_still_are(tmp_path):
+    run = tiny(ChannelsFirst, out=tmp_path, total_steps=32, channel_axis="last")
+    text = re.sub(r"(channel_axis|muon_min_size|overlap) .*\n", "", run.folder.config.read_text())
+    run.folder.config.write_text(text)
+    assert_same(jaxrl.load(tmp_path, trust=[ChannelsFirst]).parameters, run.policy().parameters)
+
+
+@pytest.mark.parametrize("name", ["q_learning", "dqn"])
 def test_a_stored_run_can_be_extended(format_1, name):
     rows = len(jaxrl.open_run(format_1 / name).metrics["env_steps"])
     run = jaxrl.resume(
@@ -46,13 +75,13 @@ def test_a_stored_run_can_be_extended(format_1, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SLOW_TO_COMPILE)
+@pytest.mark.parametrize("name", ["ddpg", *SLOW_TO_COMPILE])
 def test_a_stored_checkpoint_fits_todays_state(format_1, name):
     run = jaxrl.open_run(format_1 / name)
-    shapes = Program(run.population.member(0).signature(), Layout(1, 1, 1, 1), 2).state_shapes
-    state = checkpoints.restore(
-        checkpoints.latest(run.folder.checkpoints(run.wave_of(0))), shapes, 1
-    )
+    member, shards = run.population.member(0), run.config["shards"]
+    shapes = Program(member.signature(), Layout(1, 1, shards, 1), 2).state_shapes
+    checkpoint = checkpoints.latest(run.folder.checkpoints(run.wave_of(0)))
+    state = checkpoints.restore(checkpoint, member.agent, shapes, shards)
     stored = jax.tree.map(lambda x: np.asarray(x)[0], state.agent)
     assert_same(run.population.base.agent.policy(stored), run.policy().parameters)
 

@@ -5,11 +5,11 @@ Prints times as JSON. With several devices, the games are divided among them.
 
 import json
 import sys
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import fastest
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -59,15 +59,6 @@ def divided(function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
     )
 
 
-def seconds(function: Callable[..., Any], repeats: int, *arguments: Any) -> list[float]:
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        jax.block_until_ready(function(*arguments))
-        times.append(time.perf_counter() - began)
-    return times
-
-
 def search(file: str, rule: str, simulations: int, sharpnesses: list[float], repeats: int) -> Any:
     """`file` holds the weights, and the moves that lead to each set of positions."""
     given = np.load(Path(file))
@@ -90,10 +81,9 @@ def search(file: str, rule: str, simulations: int, sharpnesses: list[float], rep
             state = step(state, action)
         for sharpness in sharpnesses:
             arguments = params, np.float32(sharpness), jax.device_get(state)
-            program = (
-                program or divided(run, (COMMON, COMMON, EACH), EACH).lower(*arguments).compile()
-            )
-            times.append(seconds(program, repeats, *arguments))
+            function = divided(run, (COMMON, COMMON, EACH), EACH)
+            program = program or fastest.compiled(function, *arguments).program
+            times.append(fastest.seconds(program, repeats, arguments))
     return times
 
 
@@ -150,7 +140,8 @@ def self_play(
         return jax.lax.scan(iteration, start, jax.random.split(key, iterations))[0][0][0]
 
     key = jax.random.key(0)
-    return seconds(divided(train, COMMON, COMMON).lower(key).compile(), repeats, key)
+    program = fastest.compiled(divided(train, COMMON, COMMON), key).program
+    return fastest.seconds(program, repeats, [key])
 
 
 if __name__ == "__main__":

@@ -3,16 +3,20 @@
 import itertools
 import json
 import sys
-import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import fastest
 import flashbax
 import flax.linen as nn
 import gymnax
 import jax
 import jax.numpy as jnp
 import optax
+
+_SHARDS = "shards"  # of one seed, each with its part of the environments and the batch
+_DIVIDED = ("copies", "total_steps", "num_envs", "batch_size", "replay_capacity")
 
 
 class Network(nn.Module):
@@ -42,11 +46,16 @@ class Learner(NamedTuple):
     def descend(
         self, loss: Callable[[Any], jax.Array], learning_rate: float, tau: float
     ) -> "Learner":
-        changes, state = optax.adam(learning_rate).update(
-            jax.grad(loss)(self.params), self.optimizer_state
-        )
+        gradient = jax.grad(loss)(self.params)
+        if _is_a_shard():
+            gradient = jax.lax.pmean(gradient, _SHARDS)
+        changes, state = optax.adam(learning_rate).update(gradient, self.optimizer_state)
         params = optax.apply_updates(self.params, changes)
         return Learner(params, optax.incremental_update(params, self.target, tau), state)
+
+
+def _is_a_shard() -> bool:
+    return _SHARDS in jax.sharding.get_abstract_mesh().axis_names
 
 
 def environment(copies: int, steps: int) -> Callable[[jax.Array], Any]:
@@ -98,7 +107,9 @@ def off_policy(
         pair = buffer.sample(replay, sample_key).experience
         return (update(learner, pair.first, pair.second["seen"]), replay, after, state), None
 
-    reset_key, init_key, key = jax.random.split(key, 3)
+    reset_key, key = jax.random.split(key)
+    # Shards start from the same weights.
+    init_key = jax.random.key(0) if _is_a_shard() else jax.random.fold_in(key, 1)
     seen, state = jax.vmap(env.reset, (0, None))(jax.random.split(reset_key, num_envs), params)
     learner = init(init_key, seen)
     example = {
@@ -175,36 +186,41 @@ def ddpg(hidden: list[int], **sizes: int) -> Callable[..., Any]:
     return lambda key: off_policy("Pendulum-v1", key, init, behave, update, **sizes)
 
 
-def timed(
-    function: Callable[..., Any],
+def main(
+    name: str,
+    work: dict[str, Any],
     repeats: int,
     seeds: int = 1,
     sharded: bool = False,
     grid: dict[str, list[float]] | None = None,
+    hlo: str | None = None,
 ) -> Any:
     """`grid` gives further arguments, in order, and every seed runs at each of its points."""
-    arguments = [jax.random.key(0)]
+    shards = jax.device_count() if sharded and seeds == 1 else 1
+    work = {key: x // shards if key in _DIVIDED else x for key, x in work.items()}
+    alone = {"environment": environment, "dqn": dqn, "ddpg": ddpg}[name](**work)
+    function, arguments = alone, [jax.random.key(0)]
     if seeds > 1:
         points = itertools.product(range(seeds), *(grid or {}).values())
         numbers, *settings = map(jnp.array, zip(*points, strict=True))
-        function, arguments = jax.vmap(function), [jax.vmap(jax.random.key)(numbers), *settings]
+        function, arguments = jax.vmap(alone), [jax.vmap(jax.random.key)(numbers), *settings]
+    elif sharded:
+        arguments = [jax.random.split(arguments[0], shards)]
+
+        def function(keys: jax.Array) -> Any:
+            return jax.tree.map(lambda x: x[None], alone(keys[0]))
+
     if sharded:
-        mesh, each = jax.sharding.Mesh(jax.devices(), "seeds"), jax.P("seeds")
+        axis = "seeds" if seeds > 1 else _SHARDS
+        mesh, each = jax.sharding.Mesh(jax.devices(), axis), jax.P(axis)
         function = jax.shard_map(
             function, mesh=mesh, in_specs=each, out_specs=each, check_vma=False
         )
-    began = time.perf_counter()
-    program = jax.jit(function).lower(*arguments).compile()
-    compile_seconds, seconds = time.perf_counter() - began, []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        jax.block_until_ready(program(*arguments))
-        seconds.append(time.perf_counter() - began)
-    return {"seconds": seconds, "compile_seconds": compile_seconds}
-
-
-def main(name: str, work: dict[str, Any], **how: Any) -> Any:
-    return timed({"environment": environment, "dqn": dqn, "ddpg": ddpg}[name](**work), **how)
+    program, options, compile_seconds = fastest.compiled(jax.jit(function), *arguments)
+    if hlo:
+        Path(hlo).write_text(program.as_text(), "utf-8")
+    seconds = fastest.seconds(program, repeats, arguments)
+    return {"seconds": seconds, "compile_seconds": compile_seconds, "options": options}
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any
 
+import fastest
 import jax
 import rejax
 
@@ -58,16 +59,20 @@ def main(name: str, seeds: int, cache: str | None = None) -> Any:
         **settings, eval_freq=settings["total_timesteps"], skip_initial_evaluation=True
     )
     silent = agent.replace(eval_callback=lambda *_: ())
-    began = time.perf_counter()
-    train = jax.jit(silent.train).lower(jax.random.PRNGKey(0)).compile()
-    compile_seconds, seconds, returns = time.perf_counter() - began, [], []
+    train, options, compile_seconds = fastest.compiled(jax.jit(silent.train), jax.random.PRNGKey(0))
+    seconds, returns = [], []
     evaluate = jax.jit(lambda state: agent.eval_callback(agent, state, state.rng)[1].mean())
     for seed in range(seeds):
         began = time.perf_counter()
         state, _ = jax.block_until_ready(train(jax.random.PRNGKey(seed)))
         seconds.append(time.perf_counter() - began)
         returns.append(float(evaluate(state)))
-    return {"seconds": seconds, "compile_seconds": compile_seconds, "returns": returns}
+    return {
+        "seconds": seconds,
+        "compile_seconds": compile_seconds,
+        "returns": returns,
+        "options": options,
+    }
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 import jax
-from jaxlib import _hlo, _jax
+from jaxlib import _hlo, _jax  # type: ignore[attr-defined]
 
 _FREE = {
     "parameter",
@@ -39,15 +39,15 @@ class _Instruction(NamedTuple):
     rest: str  # its operands and attributes
 
 
-def census(compiled: Any) -> Census:
-    """Of the outermost loop that launches the most for each pass."""
-    return of_text(compiled.as_text())
+def census(compiled: Any, block: int = 1) -> Census:
+    """Of the outermost loop whose pass launches the most, or of the `block` of iterations in it."""
+    return of_text(compiled.as_text(), block)
 
 
-def of_text(hlo: str) -> Census:
+def of_text(hlo: str, block: int = 1) -> Census:
     module = _Module(hlo)
-    loops = [each for each in module.instructions[module.entry] if each.operation == "while"]
-    return max(map(module.count, [_callee("body", each) for each in loops] or [module.entry]))
+    body = max(module.bodies(module.entry) or [module.entry], key=module.count)
+    return max(map(module.count, module.bodies(body))) if block > 1 else module.count(body)
 
 
 class _Module:
@@ -59,6 +59,10 @@ class _Module:
             each[2]: [_Instruction(*parts) for parts in _INSTRUCTION.findall(each[3])]
             for each in found
         }
+
+    def bodies(self, computation: str) -> list[str]:
+        loops = (each for each in self.instructions[computation] if each.operation == "while")
+        return [_callee("body", each) for each in loops]
 
     def count(self, computation: str) -> Census:
         launches, waits, (flops, moved) = 0, 0, self._work(computation)

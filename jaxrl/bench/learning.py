@@ -1,5 +1,6 @@
 """Timing whole runs of training."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
 from jaxrl.api.training import train
 from jaxrl.bench.arithmetic import load_of
+from jaxrl.bench.census import census
 from jaxrl.bench.timing import Timing
+from jaxrl.engine import devices
 from jaxrl.engine.member import Chunk
 from jaxrl.runs.plan import plan
 from jaxrl.runs.run import Run
@@ -36,9 +39,11 @@ def time_training(
     runs = [train(algorithm, environment, seed=k * seeds, **settings) for k in range(repeats)]
     run = runs[0]
     task = plan(run.population, run.folder, [])[0]
-    program, members = task.program(run.population)
+    program = task.program(run.population)
+    members = program.place(task.members(run.population))
     program.compile(["init", "learn"])
     iterations = task.timetable.learning_iterations(0, task.timetable.end)
+    counted = functools.partial(census, program.executable("learn"), program.block)
     return Timing(
         run.summary["env_steps"] * seeds,
         [each.summary["train_seconds"] for each in runs],
@@ -51,6 +56,7 @@ def time_training(
             members, program.init(members), Chunk(0, _TRACED_ITERATIONS, iterations, True)
         ),
         np.concatenate([each.returns for each in runs]).tolist(),
+        counted if devices.available()[0].platform == "gpu" else None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxrl.bench.arithmetic import Load, load_of
+from jaxrl.bench.census import Census
 from jaxrl.engine import devices
 
 
@@ -21,6 +22,7 @@ class Timing(NamedTuple):
     sizes: dict[str, Any]  # all that decides the work
     sample: Callable[[], Any]  # runs a piece of it that is short enough to trace
     returns: list[float] | None = None  # of the last policies, over all repeats; NaN if diverged
+    census: Callable[[], Census] | None = None  # of an iteration of training, on a GPU
 
     @property
     def steps_per_second(self) -> float:

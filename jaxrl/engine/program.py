@@ -1,6 +1,7 @@
 """A member's functions, mapped over a population and a mesh, and compiled."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -38,6 +39,8 @@ class Program:
             self._sharding = jax.sharding.make_single_device_sharding(self._mesh.devices.item())
         self._eval_episodes = eval_episodes
         self._compiled: dict[str, Any] = {}
+        self._compile_seconds = 0.0
+        self.block = _block(signature.abstract().agent)
         named = {
             "local_shards": layout.shards // layout.shard_devices,
             "shards": layout.shard_devices,
@@ -74,11 +77,18 @@ class Program:
         missing, pending = [part for part in parts if part not in self._compiled], {}
         if not missing:
             return
+        began = time.perf_counter()
         with giving_memory_back(), ThreadPoolExecutor() as pool:
             for part in missing:
                 function, arguments = self.function(part)
                 pending[part] = pool.submit(function.lower(*arguments).compile, options)
         self._compiled |= {part: future.result() for part, future in pending.items()}
+        self._compile_seconds += time.perf_counter() - began
+
+    def claim_compile_seconds(self) -> float:
+        """Those that no wave has been charged with yet, the planner's included."""
+        seconds, self._compile_seconds = self._compile_seconds, 0.0
+        return seconds
 
     def peak_bytes(self) -> int:
         """What learning holds, over all devices."""
@@ -149,7 +159,7 @@ class Program:
         schedule = jax.lax.bitcast_convert_type(packed[2], jnp.float32)
         chunk = Chunk(packed[0], packed[1], schedule, packed[3] > 0)
         clock = Clock(chunk.start, jnp.float32(0), warming_up, self._shard_axes)
-        return one.advance(member, state, chunk, clock, self._shard(), _block(member.agent))
+        return one.advance(member, state, chunk, clock, self._shard(), self.block)
 
     def _evaluate(self, member: Member, policy: Any, iteration: jax.Array) -> Any:
         key = member.key(Stream.MONITORING, self._shard(), iteration)

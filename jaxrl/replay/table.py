@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.layout import Layout, with_layout_constraint
 
 from jaxrl_envs import Discrete, Space
 
@@ -83,15 +82,10 @@ def _(operands: tuple[jax.Array, ...], tangents: tuple[Any, ...]) -> tuple[jax.A
 def _writer(axis: int) -> Any:
     """`dynamic_update_slice` that stays one under `vmap`, where JAX would make it a scatter."""
 
-    def in_place(column: jax.Array, new: jax.Array, start: jax.Array) -> jax.Array:
-        written = update(column, new, start)
-        # To suit its readers, a GPU would keep a second, transposed copy of the whole replay.
-        return jax.lax.platform_dependent(written, cuda=_row_major, default=lambda x: x)
-
     def update(column: jax.Array, new: jax.Array, start: jax.Array) -> jax.Array:
         return jax.lax.dynamic_update_slice_in_dim(column, new, start, axis)
 
-    writer = jax.custom_batching.custom_vmap(in_place)
+    writer = jax.custom_batching.custom_vmap(update)
 
     @writer.def_vmap
     def _(size: int, batched: list[bool], *operands: jax.Array) -> tuple[jax.Array, bool]:
@@ -103,7 +97,3 @@ def _writer(axis: int) -> Any:
         return write(column, new, operands[2]), True
 
     return writer
-
-
-def _row_major(array: jax.Array) -> jax.Array:
-    return with_layout_constraint(array, Layout(tuple(range(array.ndim))))

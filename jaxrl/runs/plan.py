@@ -35,14 +35,11 @@ class Task(NamedTuple):
     timetable: Timetable
     initial_policies: list[Any] | None
 
-    def program(self, population: Population) -> tuple[Program, Member]:
-        """The wave's program, and its members as that takes them."""
-        members = [population.member(member) for member in self.wave.members]
-        run = population.config(self.wave.first).run
-        program = program_for(
-            members[0].signature(), self.layout, run.eval_episodes, run.deterministic_gpu
-        )
-        return program, program.place([member.as_arrays() for member in members])
+    def program(self, population: Population) -> Program:
+        return _program(population, self.wave.first, self.layout)
+
+    def members(self, population: Population) -> list[Member]:
+        return [population.member(member).as_arrays() for member in self.wave.members]
 
 
 def plan(
@@ -108,6 +105,11 @@ def _tasks(
         first += wave.size
 
 
+def _program(population: Population, first: int, shape: Layout) -> Program:
+    signature, run = population.member(first).signature(), population.config(first).run
+    return program_for(signature, shape, run.eval_episodes, run.deterministic_gpu)
+
+
 def _layout(
     population: Population, first: int, members: int, width: int, at_once: bool = False
 ) -> Layout:
@@ -119,8 +121,7 @@ def _layout(
         sharing, usable = shape.width * shape.shards // shape.shard_devices, layout.usable_memory()
         if devices.on_cpu() or _SURELY_FITS * sharing * needs.bytes < usable:
             return shape
-        program = program_for(signature, shape, run.eval_episodes, run.deterministic_gpu)
-        if (needed := program.needed_bytes()) <= usable:
+        if (needed := _program(population, first, shape).needed_bytes()) <= usable:
             return shape
         # The next choice is narrower, or it is refused.
         needs = needs._replace(working_bytes=-(-needed // sharing) - needs.state_bytes)

@@ -55,7 +55,8 @@ class Trainer:
         self._population, self._folder = population, folder
         self._recorder, self._display = recorder, display
         self._config = population.config(task.wave.first)
-        self._program, self._members = task.program(population)
+        self._program = task.program(population)
+        self._members = self._program.place(task.members(population))
 
     def train(self, interrupts: Interrupts) -> None:
         """Until the end, until every member has diverged, or until a signal."""
@@ -137,9 +138,8 @@ class Trainer:
         else:
             parts.append("init_from" if policies else "init")
         self._note_layout()
-        began = time.perf_counter()
         program.compile(parts)
-        wave.compile_seconds += time.perf_counter() - began
+        wave.compile_seconds += program.claim_compile_seconds()
         if checkpoint:
             return restored
         began = time.perf_counter()

@@ -1,0 +1,46 @@
+"""Our side of a comparison, in a process of its own like the peer's. Prints times as JSON.
+
+A TPU belongs to one process at a time, so whoever starts both sides must not touch it.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from jaxrl.bench import limits
+from jaxrl.bench.census import of_text
+from jaxrl.bench.learning import time_training
+from jaxrl.bench.stepping import time_environment
+from jaxrl.bench.suite import lean_dqn
+from jaxrl.engine import devices
+from jaxrl.runs.summary import versions
+
+_TIMED = {
+    "training": time_training,
+    "environment": time_environment,
+    "lean_dqn": lambda envs, repeats: lean_dqn(envs)(repeats),
+}
+
+
+def main(what: str, arguments: dict[str, Any]) -> Any:
+    devices.set_up()
+    if what == "machine":
+        options = [devices.compiler_options(one_core_each) for one_core_each in (True, False)]
+        return {"hardware": devices.hardware(), "versions": versions(), "options": options}
+    if what == "limits":
+        return limits.measure().model_dump()
+    if what == "census":
+        return of_text(Path(arguments["hlo"]).read_text("utf-8"))
+    timing = _TIMED[what](**arguments)
+    return {
+        "steps": timing.steps,
+        "seconds": timing.seconds,
+        "flops": timing.load.flops,
+        "returns": timing.returns,
+        "census": timing.census and timing.census(),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(**json.loads(sys.argv[1]))))
