@@ -57,11 +57,9 @@ class Work(NamedTuple):
     iterations: int
 
     def __str__(self) -> str:
-        network, seeds = (
-            "×".join(map(str, self.hidden)),
-            f"{self.seeds} seed{'s' * (self.seeds > 1)}",
-        )
-        return f"{self.task}, {self.num_envs:,} environments, batch {self.batch_size:,}, {network}, {seeds}"
+        sizes = f"{self.num_envs:,} environments, batch {self.batch_size:,}"
+        network, plural = "×".join(map(str, self.hidden)), "s" * (self.seeds > 1)
+        return f"{self.task}, {sizes}, {network}, {self.seeds} seed{plural}"
 
     @property
     def sizes(self) -> dict[str, Any]:

@@ -40,6 +40,12 @@ def test_an_observation_that_is_never_needed_spoils_nothing(last):
     assert tiny(Wreck(last=last), **LEARNING).returns[0] == 1
 
 
+def test_nor_does_it_spoil_a_search():
+    settings = {"simulations": 4, "eval_simulations": 4, "hidden": [8], "num_envs": 8, "updates": 1}
+    run = jaxrl.train("alphazero", Wreck(last=0), total_steps=128, progress=False, **settings)
+    assert run.returns[0] == 1
+
+
 @pytest.mark.parametrize(
     ("env", "what"),
     [(Wreck(is_cut_off=1), "an observation"), (Wreck(reward_divisor=0), "a reward")],

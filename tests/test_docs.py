@@ -12,7 +12,7 @@ from helpers import command, finish, launch
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-QUICK = ["environments.md", "extending.md", "export.md", "sweeps.md"]
+QUICK = ["environments.md", "extending.md", "export.md", "sweeps.md", "jobs.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
 # These need a cluster, or are run by test_experiments.py, or have no examples.

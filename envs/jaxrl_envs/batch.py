@@ -70,14 +70,7 @@ class Batch(NamedTuple):
         keys = jax.random.split(key, (2, len(action)))[1]  # the first half are the step's
         last, score = computed_once(jax.vmap(env.observe)(step.state)), slots.score + step.score
 
-        restart = functools.partial(_restart_all, env, keys, step.done)
-        if env.reset_is_costly:  # an accelerator would wait for the host to learn how many
-            few = functools.partial(_restart_few, env, keys, step.done)
-            state, observation = jax.lax.platform_dependent(
-                step.state, last, cpu=few, default=restart
-            )
-        else:
-            state, observation = restart(step.state, last)
+        state, observation = _restart(env, keys, step.done, step.state, last)
 
         # After termination nothing needs the observation, and a simulator may have blown up.
         space = env.observation_space
@@ -133,14 +126,20 @@ def _fault(space: Space, step: Transition) -> jax.Array:
     return fault * is_sound
 
 
+def _restart(env: Env, keys: jax.Array, done: jax.Array, *copies: Any) -> Any:
+    """Give the copies that are done a first state and observation."""
+    every, few = (functools.partial(how, env, keys, done) for how in (_restart_all, _restart_few))
+    if env.reset_is_costly == "cpu":
+        return jax.lax.platform_dependent(*copies, cpu=few, default=every)
+    return few(*copies) if env.reset_is_costly else every(*copies)
+
+
 def _restart_all(env: Env, keys: jax.Array, done: jax.Array, state: Any, last: jax.Array) -> Any:
-    """Give the copies that are done a first state and observation, by resetting every one."""
     first = jax.vmap(env.reset)(keys)
     return jax.vmap(select)(done, (first, jax.vmap(env.observe)(first)), (state, last))
 
 
 def _restart_few(env: Env, keys: jax.Array, done: jax.Array, *copies: Any) -> Any:
-    """The same, by resetting only those, a few at a time."""
     size = len(done)
 
     def restart(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -122,8 +122,11 @@ class Env(Settings):
         """Raise a `UsageError` if the task has no best policy at this discount."""
 
     @property
-    def reset_is_costly(self) -> bool:
-        """Whether a batch should reset only the copies that have ended, and not all in case."""
+    def reset_is_costly(self) -> bool | Literal["cpu"]:
+        """Whether a batch should reset only the copies that have ended, and not all in case.
+
+        That makes an accelerator wait for the host at every step, which "cpu" spares it.
+        """
         return False
 
     def for_evaluation(self) -> "Env":

@@ -1,6 +1,6 @@
 """Wrappers: environments that change another one."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -86,7 +86,7 @@ class Wrapper(Env):
         self.env.check_discount(gamma)
 
     @property
-    def reset_is_costly(self) -> bool:
+    def reset_is_costly(self) -> bool | Literal["cpu"]:
         return self.env.reset_is_costly
 
     def for_evaluation(self) -> Env:

@@ -30,6 +30,10 @@ class Encoded(Wrapper):
     def observation_space(self) -> Box:
         return Box(-np.inf, np.inf, (len(self.encoder.scales),))
 
+    @property
+    def reset_is_costly(self) -> bool:
+        return True
+
     def observe(self, state: Any) -> jax.Array:
         return self.encoder(self.env.observe(state))
 

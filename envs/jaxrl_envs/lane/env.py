@@ -104,8 +104,8 @@ class Lane(Env):
         return Box(-1, 1, (2,))
 
     @property
-    def reset_is_costly(self) -> bool:
-        return True
+    def reset_is_costly(self) -> Literal["cpu"]:
+        return "cpu"
 
     def reset(self, key: jax.Array) -> Drive:
         return self.place(key, self.start_offset, self.start_angle)
