@@ -13,9 +13,10 @@ import jaxrl_envs
 from helpers import TINY, assert_same, products, tiny
 from jaxrl import UsageError
 from jaxrl.api.configuring import configure
+from jaxrl.api.subject import SubjectSettings
 from jaxrl_envs import Box, Discrete, Step, TimeLimit, Wrapper, fixed, number
 from jaxrl_envs.conformance import check_shapes
-from probes import ChannelsFirst, Coin, Constant
+from probes import ChannelsFirst, Coin, Constant, Convoy, Steering
 
 LEARNING = {"total_steps": 3200, "learning_rate": 0.02, "eval_episodes": 32}
 
@@ -56,6 +57,28 @@ def test_one_that_is_needed_stops_the_member_and_names_the_environment(env, what
     assert re.match(f"The environment, .*Wreck, gave {what} that is not finite", member["cause"])
 
 
+def test_nor_does_one_that_is_merely_huge():
+    class Huge(Coin):
+        def observe(self, side):
+            return jnp.where(side < 0, 1e30, super().observe(side))
+
+    assert tiny(Huge, normalize_observations=False, **LEARNING).returns[0] == 1
+
+
+def test_a_first_observation_is_the_environments_doing_whatever_the_action():
+    class Stillborn(Steering):
+        observation_space = property(lambda _: Box(-1, 1, ()))
+
+        def reset(self, key):
+            return jnp.where(jax.random.uniform(key) < 0.05, jnp.nan, 0)
+
+        def observe(self, state):
+            return state * 0
+
+    (member,) = tiny(Stillborn, "ddpg").summary["members"]
+    assert "gave an observation" in member["cause"]
+
+
 def test_it_stops_no_other_member():
     search = {"env.is_cut_off": [0, 1]}
     sweep = jaxrl.sweep("dqn", Wreck, search=search, final_seeds=0, seeds=1, progress=False, **TINY)
@@ -90,6 +113,27 @@ def test_an_observation_outside_its_space_is_neither_clipped_nor_wrapped(by):
     assert jaxrl.train("q_learning", Shifted(by=0), **settings).returns[0] == 1
     with pytest.raises(UsageError, match=r"observation outside Discrete\(n=2\)"):
         jaxrl.train("q_learning", Shifted(by=by), **settings)
+
+
+def test_nor_is_it_hidden_in_evaluation_or_in_a_stack():
+    class Unfair(Shifted):
+        def for_evaluation(self):
+            return self.replace(by=2)
+
+    settings = {"total_steps": 640, "num_envs": 16, "progress": False}
+    with pytest.raises(UsageError, match="observation outside"):
+        jaxrl.train("q_learning", Unfair, **settings)
+    with pytest.raises(UsageError, match="observation outside"):
+        jaxrl.evaluate(jaxrl.train("q_learning", Shifted, **settings), env_params={"by": 1})
+    assert "observation" in tiny(Shifted(by=2), frame_stack=2).summary["members"][0]["cause"]
+
+
+def test_a_table_does_not_mix_the_rewards_of_players_who_have_their_own():
+    class Rivals(Convoy):
+        own_rewards = property(lambda _: True)
+
+    with pytest.raises(UsageError, match="rewards of their own"):
+        jaxrl.build("q_learning", Rivals)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +231,20 @@ class Sticky(Wrapper):
 def test_a_search_is_refused_wherever_it_would_foresee_chance(env):
     with pytest.raises(UsageError, match="would foresee"):
         jaxrl.build("alphazero", env)
+
+
+def test_it_is_refused_wherever_else_it_is_put():
+    class Examined(Coin):
+        def for_evaluation(self):
+            return Gamble()
+
+    with pytest.raises(UsageError, match="would foresee"):
+        jaxrl.build("alphazero", Examined)
+    with pytest.raises(UsageError, match="slip"):
+        jaxrl.build("alphazero", "gridworld").replace(env_params={"slip": 0.3})
+    agent = configure("alphazero", "gridworld", {}).agent
+    with pytest.raises(UsageError, match="slip"):
+        SubjectSettings().in_env(jaxrl.Policy(agent, (), 0), jaxrl_envs.make("gridworld"))
 
 
 def test_chance_at_the_start_alone_is_no_obstacle():

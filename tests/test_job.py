@@ -88,8 +88,9 @@ def test_build_takes_traced_numbers_and_keys():
         job = jaxrl.build(Bandit, Constant, env_params={"reward": reward}, total_steps=1600)
         return job.train(key)[0].agent
 
-    found = jax.vmap(mean_reward)(jax.random.split(jax.random.key(0)), jnp.array([1.0, 3.0]))
-    assert_close(found, np.array([[1, 1], [3, 3]]), 1e-3)
+    for key in (jax.random.key(0), jax.random.PRNGKey(0)):
+        found = jax.vmap(mean_reward)(jax.random.split(key), jnp.array([1.0, 3.0]))
+        assert_close(found, np.array([[1, 1], [3, 3]]), 1e-3)
 
 
 def smooth(outputs):
@@ -99,15 +100,15 @@ def smooth(outputs):
 
 @pytest.mark.cpu
 @pytest.mark.parametrize(
-    ("algorithm", "environment", "settings"),
-    [("dqn", "cartpole", {}), ("ddpg", "pendulum", {"network": smooth, "updates": 1})],
+    ("algorithm", "environment", "settings", "step"),
+    [("dqn", "cartpole", {}, 5e-5), ("ddpg", "pendulum", {"network": smooth, "updates": 1}, 2e-4)],
 )
-def test_a_final_loss_has_a_gradient_in_the_learning_rate(algorithm, environment, settings):
+def test_a_final_loss_has_a_gradient_in_the_learning_rate(algorithm, environment, settings, step):
     job = jaxrl.build(algorithm, environment, **SHORT | settings)
     loss = jax.jit(
         jax.value_and_grad(lambda x: job.replace(learning_rate=x).train(0)[1]["loss"][-1])
     )
-    difference = float(loss(1.05e-3)[0] - loss(0.95e-3)[0]) / 1e-4
+    difference = float(loss(1e-3 + step)[0] - loss(1e-3 - step)[0]) / (2 * step)
     assert abs(difference) > 10
     assert float(loss(1e-3)[1]) == pytest.approx(difference, rel=0.01)
 

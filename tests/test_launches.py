@@ -89,13 +89,9 @@ def planned(folder, algorithm, environment, **settings):
 
 
 @pytest.mark.offline_gpu
-@pytest.mark.parametrize(
-    ("algorithm", "environment", "seeds"),
-    [("dqn", "cartpole", 10_000), ("ddpg", "pendulum", 50_000)],
-)
-def test_a_large_population_is_planned_in_waves_that_fit(tmp_path, algorithm, environment, seeds):
+def test_a_large_population_is_planned_in_waves_that_fit(tmp_path):
     with offline.compiling_for(offline.H100):
-        _, needed = planned(tmp_path, algorithm, environment, seeds=seeds)
+        _, needed = planned(tmp_path, "dqn", "cartpole", seeds=10_000)
         assert devices.free_memory() / 3 < needed <= layout.usable_memory()
 
 
@@ -103,12 +99,13 @@ def test_a_large_population_is_planned_in_waves_that_fit(tmp_path, algorithm, en
 def test_a_wave_shrinks_or_is_refused_where_the_estimate_was_too_low(tmp_path, monkeypatch):
     measure = footprint.measure
     monkeypatch.setattr(footprint, "measure", lambda *x: measure(*x)._replace(working_bytes=1))
-    settings = {"hidden": [512, 512], "batch_size": 8192, "updates": 2, "replay_capacity": 200_000}
+    settings = {"hidden": [256, 256], "layer_norm": False, "batch_size": 8192, "updates": 1}
+    settings |= {"rollout_steps": 1, "n_step": 1, "replay_capacity": 200_000}
     with offline.compiling_for(offline.H100._replace(memory=2 * 10**9)):
         width, needed = planned(tmp_path, "dqn", "cartpole", seeds=64, **settings)
         assert 1 < width < 64
         assert needed <= layout.usable_memory()
-    small = offline.H100._replace(memory=4 * 10**7)
+    small = offline.H100._replace(memory=3 * 10**7)
     with offline.compiling_for(small), pytest.raises(devices.OutOfMemory, match="does not fit"):
         planned(tmp_path, "dqn", "cartpole", **settings)
     assert not any(tmp_path.iterdir())

@@ -1,28 +1,17 @@
 """Many copies of one environment, each starting again as soon as its episode ends."""
 
-import enum
 import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl_envs import short_axes
+from jaxrl_envs import faults
 from jaxrl_envs.barrier import computed_once
 from jaxrl_envs.env import Env, Step
-from jaxrl_envs.spaces import Discrete, Space
 from jaxrl_envs.wrappers import select
 
 _RESTART_GROUPS = 16
-
-
-class Fault(enum.IntEnum):
-    """What an environment gave that nothing can be learned from. The highest is remembered."""
-
-    NONE = 0
-    REWARD_NOT_FINITE = 1
-    OBSERVATION_NOT_FINITE = 2
-    OBSERVATION_OUTSIDE_SPACE = 3  # of a discrete one, where it would be clipped or wrapped
 
 
 class Transition(NamedTuple):
@@ -58,7 +47,8 @@ class Batch(NamedTuple):
         state = reset_each(key, env, size)
         scores, counts = jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32)
         observation = jax.vmap(env.observe)(state)
-        return cls(env, Slots(state, observation, scores, scores, counts, counts))
+        fault = faults.of_observations(env.observation_space, observation)
+        return cls(env, Slots(state, observation, scores, scores, counts, fault))
 
     @property
     def observation(self) -> jax.Array:
@@ -73,10 +63,12 @@ class Batch(NamedTuple):
         state, observation = _restart(env, keys, step.done, step.state, last)
 
         # After termination nothing needs the observation, and a simulator may have blown up.
-        space = env.observation_space
-        last = jax.vmap(lambda x, ended: jnp.where(ended & ~_is_usable(space, x), 0, x))(
-            last, step.terminated
-        ).astype(last.dtype)
+        space, ended = env.observation_space, jnp.expand_dims(step.terminated, range(1, last.ndim))
+        last = jnp.where(ended & ~faults.is_usable(space, last), jnp.zeros_like(last), last)
+        fault = jnp.maximum(
+            faults.of_steps(space, action, step.reward, last),
+            faults.of_observations(space, observation) * step.done,
+        )
         taken = Transition(
             slots.observation, action, step.reward, last, step.terminated, step.truncated
         )
@@ -86,7 +78,7 @@ class Batch(NamedTuple):
             jnp.where(step.done, 0, score),
             slots.finished_score + jnp.where(step.done, score, 0),
             slots.finished_episodes + step.done,
-            jnp.maximum(slots.fault, jax.vmap(functools.partial(_fault, space))(taken)),
+            jnp.maximum(slots.fault, fault),
         )
         return Batch(env, after), taken
 
@@ -105,25 +97,6 @@ def _taken_once(step: Step) -> Step:
     """A GPU would otherwise take it anew in each kernel that reads it, from copies of the state."""
     state, terminated, truncated = jax.lax.optimization_barrier(step[:1] + step[2:4])
     return Step(state, step.reward, terminated, truncated, step.score)
-
-
-def _is_usable(space: Space, observation: jax.Array) -> jax.Array:
-    """For each of its elements."""
-    if isinstance(space, Discrete):
-        return (observation >= 0) & (observation < space.n)
-    return jnp.isfinite(observation)
-
-
-def _fault(space: Space, step: Transition) -> jax.Array:
-    usable = _is_usable(space, step.observation) & _is_usable(space, step.next_observation)
-    is_discrete = isinstance(space, Discrete)
-    unusable = Fault.OBSERVATION_OUTSIDE_SPACE if is_discrete else Fault.OBSERVATION_NOT_FINITE
-    of_reward = jnp.where(jnp.isfinite(step.reward), Fault.NONE, Fault.REWARD_NOT_FINITE)
-    fault = jnp.int32(
-        jnp.where(short_axes.fold(jnp.logical_and, usable.ravel()), of_reward, unusable)
-    )
-    is_sound = short_axes.fold(jnp.logical_and, jnp.isfinite(step.action).ravel())
-    return fault * is_sound
 
 
 def _restart(env: Env, keys: jax.Array, done: jax.Array, *copies: Any) -> Any:

@@ -11,6 +11,7 @@ from jaxrl_envs.board import Board
 from jaxrl_envs.chance import refuse_chance
 from jaxrl_envs.env import ActionValues, Baseline, Env, Step
 from jaxrl_envs.errors import UsageError
+from jaxrl_envs.faults import is_usable
 from jaxrl_envs.settings import fixed
 from jaxrl_envs.spaces import Box, Discrete, Space
 
@@ -237,7 +238,8 @@ class FrameStack(Wrapper):
     def _frame(self, inner: Any) -> jax.Array:
         frame, space = self.env.observe(inner), self.env.observation_space
         if isinstance(space, Discrete):
-            frame = jax.nn.one_hot(frame, space.n, dtype=jnp.float32)
+            one_hot = jax.nn.one_hot(frame, space.n, dtype=jnp.float32)
+            frame = jnp.where(is_usable(space, frame), one_hot, jnp.nan)  # zeros would hide it
         return frame[None]
 
 

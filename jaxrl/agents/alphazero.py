@@ -275,4 +275,5 @@ class AlphaZero(Agent):
         if self.architecture.network == "resnet" and len(env.observation_space.shape) != 3:
             raise UsageError("network = resnet needs observations of rows × columns × planes.")
         env.check_determinism()
+        env.for_evaluation().check_determinism()
         env.check_discount(self.gamma)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.search import random_action
-from jaxrl_envs import Env
+from jaxrl_envs import Env, faults
 from jaxrl_envs.batch import reset_each, step_each
 from jaxrl_envs.wrappers import select
 
@@ -21,6 +21,7 @@ class Episodes(NamedTuple):
     returns: Any  # [episodes]
     lengths: Any  # [episodes]
     measures: dict[str, Any]  # [episodes] of each of the environment's own
+    faults: Any = None  # [episodes] the worst `Fault` of each
 
 
 class _Games(NamedTuple):
@@ -34,8 +35,9 @@ def play_alone(key: jax.Array, env: Env, player: Player, episodes: int) -> Episo
 
     def turn(games: _Games, key: jax.Array) -> tuple[_Games, None]:
         action_key, step_key = jax.random.split(key)
-        step = step_each(step_key, env, games.states, player(action_key, games.states))
-        return _after(env, games, games.running, step, step.score), None
+        actions = player(action_key, games.states)
+        step = step_each(step_key, env, games.states, actions)
+        return _after(env, games, games.running, actions, step, step.score), None
 
     def turns(key: jax.Array, games: _Games) -> _Games:
         return jax.lax.scan(turn, games, jax.random.split(key, _STEPS_BETWEEN_CHECKS))[0]
@@ -58,8 +60,9 @@ def play_match(
             keys, (player, opponent), (1, -1), strict=True
         ):
             due = games.running & ((jax.vmap(env.player)(games.states) == sides) == (sign > 0))
-            step = step_each(step_key, env, games.states, mover(action_key, games.states))
-            games = _after(env, games, due, step, sign * step.reward)
+            actions = mover(action_key, games.states)
+            step = step_each(step_key, env, games.states, actions)
+            games = _after(env, games, due, actions, step, sign * step.reward)
         return games
 
     return _finish(key, env, jax.tree.map(lambda x: x.repeat(2, axis=0)[:games], openings), turns)
@@ -81,9 +84,8 @@ def _finish(
     key: jax.Array, env: Env, states: Any, turns: Callable[[jax.Array, _Games], _Games]
 ) -> Episodes:
     size = len(jax.tree.leaves(states)[0])
-    nothing = Episodes(
-        jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32), jax.vmap(env.measures)(states)
-    )
+    zeros = jnp.zeros(size, jnp.int32)
+    nothing = Episodes(jnp.float32(zeros), zeros, jax.vmap(env.measures)(states), zeros)
     games, _ = jax.lax.while_loop(
         lambda carry: carry[0].running.any(),
         lambda carry: (turns(jax.random.fold_in(key, carry[1]), carry[0]), carry[1] + 1),
@@ -92,12 +94,18 @@ def _finish(
     return games.so_far
 
 
-def _after(env: Env, games: _Games, moved: jax.Array, step: Any, earned: jax.Array) -> _Games:
+def _after(
+    env: Env, games: _Games, moved: jax.Array, actions: jax.Array, step: Any, earned: jax.Array
+) -> _Games:
     """A finished game stays at the state before its last move, where a player can still act."""
-    returns, lengths, measures = games.so_far
+    returns, lengths, measures, worst = games.so_far
+    seen = jax.vmap(env.observe)(games.states)
+    worst = jnp.maximum(
+        worst, moved * faults.of_steps(env.observation_space, actions, earned, seen)
+    )
     measures = jax.vmap(select)(moved, jax.vmap(env.measures)(step.state), measures)
     return _Games(
         jax.vmap(select)(moved & ~step.done, step.state, games.states),
         games.running & ~(moved & step.done),
-        Episodes(returns + jnp.where(moved, earned, 0), lengths + moved, measures),
+        Episodes(returns + jnp.where(moved, earned, 0), lengths + moved, measures, worst),
     )

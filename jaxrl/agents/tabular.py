@@ -30,6 +30,8 @@ class QLearning(Agent):
                 f"q_learning needs discrete observations, but {type(env.unwrapped).__name__} gives "
                 f"arrays of shape {env.observation_space.shape}. Try dqn."
             )
+        if env.own_rewards and env.num_players > 1:
+            raise UsageError("q_learning cannot follow players with rewards of their own. Try dqn.")
         self.require_discrete_actions(env)
         super().check(env)
 

@@ -57,4 +57,6 @@ class SubjectSettings(SeedSettings):
                 if "eval_simulations" not in agent.names():
                     raise UsageError(f"{type(agent).__name__} does not search, so it has no {key}.")
                 agent = agent.replace(**{setting: value})
+        if agent.values().get("eval_simulations"):
+            env.check_determinism()
         return Member(agent, env, np.uint32(self.seed))

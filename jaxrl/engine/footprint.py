@@ -1,6 +1,7 @@
 """What one member needs, found by tracing it. Nothing is compiled or allocated."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -65,8 +66,12 @@ def measure(signature: Signature, eval_episodes: int) -> Footprint:
 def _intermediates(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
         yield from (output.aval for output in equation.outvars if hasattr(output.aval, "shape"))
-        for inner in jax.extend.core.jaxprs_in_params(equation.params):
-            yield from _intermediates(inner)
+        platforms = equation.params.get("branches_platforms") or itertools.repeat(None)
+        for inner, where in zip(
+            jax.extend.core.jaxprs_in_params(equation.params), platforms, strict=False
+        ):
+            if where is None or "cpu" in where:  # a GPU's forms fuse away
+                yield from _intermediates(inner)
 
 
 def _widest(policy: Any) -> int:

@@ -97,6 +97,8 @@ class Job:
             known = [*self.agent.names(), *(f"env.{x}" for x in self.env.unwrapped.names())]
             raise unknown("number of this job", name, known)
         agent, env = _with_numbers(self.agent, numbers), _innermost_with(self.env, of_env)
+        if of_env and all(isinstance(x, np.generic) for x in jax.tree.leaves((agent, env))):
+            agent.check(env)
         return dataclasses.replace(self, agent=agent, env=env)
 
     def __repr__(self) -> str:
@@ -159,7 +161,10 @@ def _train(job: Job, seed: jax.Array) -> tuple[JobState, Metrics]:
 def _evaluate(job: Job, state: JobState, seed: jax.Array, episodes: int) -> jax.Array:
     key, env = Stream.TESTING.key(seed), job.env.for_evaluation()
     played = job.agent.play_episodes(key, job.policy(state), env, episodes)
-    return _unless_faulty(played.returns, state)
+    returns = played.returns
+    return _unless_faulty(
+        returns if played.faults is None else jnp.where(played.faults, jnp.nan, returns), state
+    )
 
 
 def _unless_faulty(results: Any, state: JobState) -> Any:
@@ -179,12 +184,14 @@ def _as_seed(seed: Any) -> jax.Array:
     if isinstance(seed, int) and 0 <= seed <= MAX_SEED:
         return jnp.uint32(seed)
     if isinstance(seed, jax.Array | np.ndarray | np.integer):
+        if (seed.shape, seed.dtype) == ((2,), np.uint32):  # from jax.random.PRNGKey
+            return _as_seed(jax.random.wrap_key_data(jnp.asarray(seed)))
         if jnp.issubdtype(seed.dtype, jax.dtypes.prng_key) and not seed.shape:
             return jax.random.bits(jnp.asarray(seed), dtype=jnp.uint32)
         if jnp.issubdtype(seed.dtype, jnp.integer) and not seed.shape:
             return jnp.uint32(seed)
     raise UsageError(
-        f"A seed is one whole number from 0 to {MAX_SEED}, or a key from jax.random.key, not "
+        f"A seed is one whole number from 0 to {MAX_SEED}, or one random key, not "
         f"{seed!r}. For several, use jax.vmap."
     )
 
@@ -197,7 +204,7 @@ def _innermost_with(env: Env, numbers: Mapping[str, Any]) -> Env:
 
 def _with_numbers(settings: Any, numbers: Mapping[str, Any]) -> Any:
     assert isinstance(settings, Settings)
-    changed = {}
+    changed: dict[str, Any] = {}
     for name, value in numbers.items():
         if name not in settings.names():
             raise unknown("parameter", name, settings.names())
@@ -205,8 +212,9 @@ def _with_numbers(settings: Any, numbers: Mapping[str, Any]) -> Any:
             raise UsageError(f"{name} shapes the program, so it must be given to jaxrl.build.")
         if np.ndim(value):
             raise UsageError(f"{name} must be one number. For several, use jax.vmap.")
-        if not isinstance(value, jax.core.Tracer):
-            value = type(settings).checked(name, np.asarray(value).item())
-        is_whole = settings.declarations()[name].annotation is int
-        changed[name] = jnp.asarray(value, jnp.int32 if is_whole else jnp.float32)
+        kind = np.int32 if settings.declarations()[name].annotation is int else np.float32
+        if isinstance(value, jax.core.Tracer):
+            changed[name] = jnp.asarray(value, kind)
+        else:
+            changed[name] = kind(type(settings).checked(name, np.asarray(value).item()))
     return settings.replace(**changed)

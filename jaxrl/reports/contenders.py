@@ -151,7 +151,7 @@ def _varied(documents: Sequence[dict[str, Any]]) -> list[str]:
 def _contenders(run: Run, prefixed: bool, rank_across: Sequence[str]) -> Iterator[Contender]:
     population, seeds, name = run.population, _seeds(run), run.path.resolve().name
     count, version = population.base.run.seeds, run.summary["environment_version"]
-    code, defaults = getattr(run, "code_versions", version), _defaults(run.config)
+    code, defaults = run.code_versions, _defaults(run.config)
     for trial in range(len(population.trials)):
         label = f"{name}: " * prefixed + f"trial {trial}" if isinstance(run, Sweep) else name
         members = [m for m in range(trial * count, (trial + 1) * count) if m in seeds]
@@ -171,7 +171,7 @@ def _defaults(document: toml.Document) -> toml.Document:
 
     def of(owner: Any) -> dict[str, Any]:
         known = isinstance(owner, type) and issubclass(owner, Settings)
-        return {name: owner.model_fields[name].default for name in owner.names()} if known else {}
+        return {name: each.default for name, each in owner.declarations().items()} if known else {}
 
     def built_in(kind: str, registry: dict[str, str]) -> Any:
         return find(kind, document[kind], registry) if document[kind] in registry else None

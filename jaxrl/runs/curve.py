@@ -23,7 +23,7 @@ _LINES = {
 
 def draw(path: Path, metrics: Mapping[str, np.ndarray], title: str) -> None:
     figure = Figure(figsize=(7, 4), dpi=110)
-    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.13, top=0.9)
+    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.13, top=0.87)
     axes = figure.add_subplot()
     quantity = next(name for name, lines in _LINES.items() if lines[-1][0] in metrics)
     for column, label, colour, marker in _LINES[quantity]:
@@ -37,6 +37,10 @@ def draw(path: Path, metrics: Mapping[str, np.ndarray], title: str) -> None:
         axes.fill_between(at, low, high, color=colour, alpha=0.18, linewidth=0)
     if (members := len(np.unique(metrics["member"]))) > 1:
         title += f": median and middle 90% of {members:,} members"
+        if lost := members - np.sum(
+            np.isfinite(metrics[column]) & (metrics["env_steps"] == at[-1])
+        ):
+            title += f",\nless {lost:,} that had diverged by the end"
     axes.set_title(title, loc="left", y=1.02, fontsize=11, parse_math=False)
     axes.set(
         xlabel="frames" if quantity == "loss" else "environment steps",

@@ -24,7 +24,7 @@ from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.scores import logged_scores
 from jaxrl.runs.stopwatch import Stopwatch
 from jaxrl_envs import UsageError
-from jaxrl_envs.batch import Fault
+from jaxrl_envs.faults import Fault
 
 _CHUNK_SECONDS = 0.25  # the progress bar waits for one chunk, and a signal for two at most
 _CHECKPOINT_SECONDS = 30
@@ -169,7 +169,10 @@ class Trainer:
         self._mark_diverged(report.finite)
         returns, scores = np.full(wave.size, math.nan), {}
         if chunk.played is not None and not wave.all_diverged:
-            scores = logged_scores(self._config.env, self._program.fetch_episodes(chunk.played))
+            played = self._program.fetch_episodes(chunk.played)
+            if played.faults is not None:
+                self._mark_faults(played.faults.max(axis=1))
+            scores = logged_scores(self._config.env, played)
             returns = scores["eval_return"]
             self._mark_diverged(np.isfinite(returns))
         rows = [
@@ -192,16 +195,16 @@ class Trainer:
 
     def _mark_faults(self, faults: np.ndarray) -> None:
         """Stop the members whose environment gave what nothing can be learned from."""
-        wave, env = self._wave, self._config.env
-        name = f"The environment, {self._config.document['environment']},"
-        for member, fault in zip(wave.members, faults, strict=False):
-            if fault == Fault.OBSERVATION_OUTSIDE_SPACE:
-                raise UsageError(f"{name} gave an observation outside {env.observation_space}.")
-            if fault and member not in wave.diverged_at:
-                what = "a reward" if fault == Fault.REWARD_NOT_FINITE else "an observation"
-                wave.diverged_at[member] = wave.env_steps
-                wave.causes[member] = cause = f"{name} gave {what} that is not finite."
-                self._display.say(f"Member {member} stopped by step {wave.env_steps:,}. {cause}")
+        wave, space = self._wave, self._config.env.observation_space
+        for member, fault in zip(wave.members, map(Fault, faults), strict=False):
+            if not fault or member in wave.diverged_at:
+                continue
+            name = self._config.document["environment"]
+            cause = f"The environment, {name}, gave {fault.describe(space)}."
+            if fault is Fault.OBSERVATION_OUTSIDE_SPACE:
+                raise UsageError(cause)
+            wave.diverged_at[member], wave.causes[member] = wave.env_steps, cause
+            self._display.say(f"Member {member} stopped by step {wave.env_steps:,}. {cause}")
 
     def _mark_diverged(self, finite: np.ndarray) -> None:
         wave = self._wave
