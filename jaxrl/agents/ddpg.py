@@ -233,7 +233,8 @@ class DDPG(Agent):
             features = self.extractor.apply(policy.networks.torso, normalised)
             return jnp.tanh(self.heads.actor(policy.networks.actor, features)[0])
 
-        return tiles.each(forward, self.extractor.normalise(policy.normaliser, observations))
+        normalised = self.extractor.normalise(policy.normaliser, observations)
+        return tiles.each(forward, normalised, self.extractor.width)
 
     def act(self, policy: ActorCritic, observations: jax.Array) -> jax.Array:
         return self.heads.to_bounds(self.unit_actions(policy, observations))

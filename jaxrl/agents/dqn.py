@@ -115,7 +115,7 @@ class DQN(Agent):
             return loss, {"loss": loss, "q_mean": taken.mean()}
 
         gradient_on = functools.partial(jax.grad(td_loss, has_aux=True), learner.params.unpack())
-        gradient, metrics = tiles.mean(gradient_on, batch)
+        gradient, metrics = tiles.mean(gradient_on, batch, self.extractor.width)
         gradient = clock.mean(learner.params.like(gradient))
         params, moments, norm = optimizer.step(
             self.optimizing, rate, learner.params, learner.optimizer_state, gradient
@@ -144,7 +144,9 @@ class DQN(Agent):
 
     def action_values(self, policy: QPolicy, observations: jax.Array) -> jax.Array:
         normalised = self.extractor.normalise(policy.normaliser, observations)
-        return tiles.each(functools.partial(self.q_values, policy.params), normalised)
+        return tiles.each(
+            functools.partial(self.q_values, policy.params), normalised, self.extractor.width
+        )
 
     def act(self, policy: QPolicy, observations: jax.Array) -> jax.Array:
         return exploration.greedy(self.action_values(policy, observations))

@@ -1,4 +1,7 @@
-"""Large batches, a tile at a time on a CPU, so that a network's activations stay in its cache."""
+"""Large batches, a tile at a time on a CPU, so that a network's activations stay in its cache.
+
+`width` is that of the network's widest layer, or 0 if it may not treat every sample by itself.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,10 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-_TILE, _MOST_UNTILED = 256, 512  # samples
+_TILES = (256, *range(320, 127, -1))  # samples; the first that leaves none over is taken
+_MOST_UNTILED = 2**16  # activations in a layer
 
 
-def each(function: Callable[[Any], Any], batch: Any) -> Any:
+def each(function: Callable[[Any], Any], batch: Any, width: int) -> Any:
     """`function(batch)`, where that treats every sample by itself."""
 
     def joined(tiles: jax.Array, *rest: jax.Array) -> jax.Array:
@@ -19,10 +23,12 @@ def each(function: Callable[[Any], Any], batch: Any) -> Any:
         tiles, rest = _split(batch)
         return jax.tree.map(joined, jax.lax.map(function, tiles), *map(function, rest))
 
-    return _on_a_cpu(tiled, function, batch)
+    if not _is_large(batch, width):
+        return function(batch)
+    return jax.lax.platform_dependent(batch, cpu=tiled, default=function)
 
 
-def mean(function: Callable[[Any], Any], batch: Any) -> Any:
+def mean(function: Callable[[Any], Any], batch: Any, width: int) -> Any:
     """`function(batch)`, where that is a mean over the samples, as a loss and its gradient are."""
 
     def tiled(batch: Any) -> Any:
@@ -35,26 +41,24 @@ def mean(function: Callable[[Any], Any], batch: Any) -> Any:
         total, _ = jax.lax.scan(lambda total, tile: (added(total, tile), None), total, tiles)
         return added(total, *rest) if rest else total
 
-    function = jax.jit(function) if _is_large(batch) else function
-    return _on_a_cpu(tiled, function, batch)
-
-
-def _on_a_cpu(tiled: Callable[[Any], Any], whole: Callable[[Any], Any], batch: Any) -> Any:
-    if not _is_large(batch):
-        return whole(batch)
-    return jax.lax.platform_dependent(batch, cpu=tiled, default=whole)
+    if not _is_large(batch, width):
+        return function(batch)
+    function = jax.jit(function)
+    return jax.lax.platform_dependent(batch, cpu=tiled, default=function)
 
 
 def _size(batch: Any) -> int:
     return jax.tree.leaves(batch)[0].shape[0]
 
 
-def _is_large(batch: Any) -> bool:
-    return isinstance(_size(batch), int) and _size(batch) > _MOST_UNTILED  # an export's is a symbol
+def _is_large(batch: Any, width: int) -> bool:
+    size = _size(batch)  # an export's is a symbol
+    return isinstance(size, int) and size > 2 * _TILES[0] and size * width > _MOST_UNTILED
 
 
 def _split(batch: Any) -> tuple[Any, list[Any]]:
     """The whole tiles along a new axis, and a list of what is left over, if anything."""
-    whole = _size(batch) // _TILE * _TILE
-    tiles = jax.tree.map(lambda x: x[:whole].reshape(-1, _TILE, *x.shape[1:]), batch)
+    tile = next((size for size in _TILES if _size(batch) % size == 0), _TILES[0])
+    whole = _size(batch) // tile * tile
+    tiles = jax.tree.map(lambda x: x[:whole].reshape(-1, tile, *x.shape[1:]), batch)
     return tiles, [jax.tree.map(lambda x: x[whole:], batch)] if whole < _size(batch) else []

@@ -73,6 +73,11 @@ class FeatureExtractor:
             raise UsageError("conv needs images: observations of height × width × channels bytes.")
         return Torso(layers, product_type(settings.bfloat16))
 
+    @property
+    def width(self) -> int:
+        """Of the widest dense layer, or 0 for a user's network, of which nothing is known."""
+        return 0 if callable(self.settings.network) else max(self.settings.hidden, default=0)
+
     def check(self, history: History) -> None:
         settings, space = self.settings, self.space
         if settings.observation_knots and not (can_normalise(space) and space.shape):
