@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from jaxrl_envs.barrier import computed_once
 from jaxrl_envs.short_axes import SHORT
@@ -48,12 +49,20 @@ def _product(
     return jnp.float32(_matmul(kernel.astype(dtype), x.astype(dtype))) + bias
 
 
-_matmul = jax.custom_jvp(lambda kernel, x: kernel @ x)
-# XLA's fastest CPU product takes no transposed operand, as the inputs' gradient would give it.
-_matmul.defjvps(
-    lambda tangent, _, kernel, x: tangent @ x,
-    lambda tangent, _, kernel, x: jnp.einsum("io,ib->ob", computed_once(kernel.T), tangent),
-)
+@jax.custom_jvp
+def _matmul(kernel: jax.Array, x: jax.Array) -> jax.Array:
+    return kernel @ x
+
+
+@functools.partial(_matmul.defjvp, symbolic_zeros=True)
+def _(operands: tuple[jax.Array, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+    """XLA's fastest CPU product takes no transposed operand, as the inputs' gradient would be."""
+    (kernel, x), (of_kernel, of_x), terms = operands, tangents, []
+    if not isinstance(of_kernel, SymbolicZero):
+        terms.append(of_kernel @ x)
+    if not isinstance(of_x, SymbolicZero):
+        terms.append(jnp.einsum("io,ib->ob", computed_once(kernel.T), of_x))
+    return _matmul(kernel, x), functools.reduce(operator.add, terms)
 
 
 def _spread(params: dict[str, jax.Array], batch: int) -> dict[str, jax.Array]:
