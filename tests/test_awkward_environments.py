@@ -41,6 +41,7 @@ def test_an_observation_that_is_never_needed_spoils_nothing(last):
     assert tiny(Wreck(last=last), **LEARNING).returns[0] == 1
 
 
+@pytest.mark.slow
 def test_nor_does_it_spoil_a_search():
     settings = {"simulations": 4, "eval_simulations": 4, "hidden": [8], "num_envs": 8, "updates": 1}
     run = jaxrl.train("alphazero", Wreck(last=0), total_steps=128, progress=False, **settings)
@@ -65,6 +66,7 @@ def test_nor_does_one_that_is_merely_huge():
     assert tiny(Huge, normalize_observations=False, **LEARNING).returns[0] == 1
 
 
+@pytest.mark.slow
 def test_a_first_observation_is_the_environments_doing_whatever_the_action():
     class Stillborn(Steering):
         observation_space = property(lambda _: Box(-1, 1, ()))
@@ -79,6 +81,7 @@ def test_a_first_observation_is_the_environments_doing_whatever_the_action():
     assert "gave an observation" in member["cause"]
 
 
+@pytest.mark.slow
 def test_it_stops_no_other_member():
     search = {"env.is_cut_off": [0, 1]}
     sweep = jaxrl.sweep("dqn", Wreck, search=search, final_seeds=0, seeds=1, progress=False, **TINY)
@@ -91,6 +94,7 @@ def test_a_job_gives_no_result_from_it():
     assert np.isnan([metrics["epsilon"], *job.evaluate(state, 0, 2)]).all()
 
 
+@pytest.mark.slow
 def test_an_agent_that_diverges_does_not_blame_the_environment():
     run = tiny("pendulum", "ddpg", learning_rate=1e30, max_grad_norm=0)
     assert run.summary["members"][0].keys() == {"seed", "status", "return_mean", "diverged_at"}

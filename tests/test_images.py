@@ -21,7 +21,7 @@ def test_a_stack_is_scaled_and_convolved_as_a_formula_says(high):
     channels = np.concatenate(list((IMAGES / np.array(high)).swapaxes(0, 1)), axis=-1)
     windows = np.lib.stride_tricks.sliding_window_view(channels, (3, 3), (1, 2))[:, ::2, ::2]
     expected = np.einsum("byxcij,fijc->bfyx", windows, params["kernel_0"]).clip(0).reshape(3, -1)
-    assert_close(jax.jit(agent.encode)(params, None, IMAGES), expected, 1e-2)
+    assert_close(jax.jit(agent.extractor.apply)(params, IMAGES), expected, 1e-2)
 
 
 def test_without_layers_an_image_keeps_its_order():

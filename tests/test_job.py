@@ -35,7 +35,7 @@ def job():
 @pytest.mark.parametrize(
     "algorithm",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("q_learning", "dqn", "ddpg")))
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("q_learning", "dqn")))
         for name in ALGORITHMS
     ],
 )
@@ -99,6 +99,7 @@ def smooth(outputs):
 
 
 @pytest.mark.cpu
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "environment", "settings", "step"),
     [("dqn", "cartpole", {}, 5e-5), ("ddpg", "pendulum", {"network": smooth, "updates": 1}, 2e-4)],

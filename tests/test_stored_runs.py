@@ -38,6 +38,7 @@ def test_a_stored_policy_acts_as_it_did(format_1, name):
 
 
 @pytest.mark.cpu
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STOPPED)
 def test_a_stopped_run_ends_where_it_would_have(format_1, name):
     run = jaxrl.resume(shutil.copytree(format_1 / name, format_1 / f"{name} on"), progress=False)
