@@ -77,4 +77,4 @@ def _results(returns: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _points(returns: np.ndarray) -> np.ndarray:
-    return (1 + np.sign(returns).mean(axis=-1, dtype=np.float64)) / 2
+    return ((1 + np.sign(returns)) / 2).mean(axis=-1, dtype=np.float64)
