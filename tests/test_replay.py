@@ -53,7 +53,7 @@ def hold_against_a_deque(replay, rollouts, n_step, name_of):
             assert (sample.reward[row], sample.discount[row]) == pytest.approx((reward, discount))
             assert sample.action[row] == kept[start].action
             np.testing.assert_array_equal(sample.observation[row], kept[start].observation)
-            if discount:
+            if discount or not isinstance(replay, FrameReplay):
                 np.testing.assert_array_equal(sample.next_observation[row], following)
 
 

@@ -33,7 +33,7 @@ class Slots(NamedTuple):
     score: jax.Array  # of the episode under way
     finished_score: jax.Array  # the sum over finished episodes
     finished_episodes: jax.Array
-    fault: jax.Array  # the worst `Fault` so far
+    fault: jax.Array  # see `faults.record`
 
 
 class Batch(NamedTuple):
@@ -47,8 +47,7 @@ class Batch(NamedTuple):
         state = reset_each(key, env, size)
         scores, counts = jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32)
         observation = jax.vmap(env.observe)(state)
-        fault = faults.of_observations(env.observation_space, observation)
-        return cls(env, Slots(state, observation, scores, scores, counts, fault))
+        return cls(env, Slots(state, observation, scores, scores, counts, counts))
 
     @property
     def observation(self) -> jax.Array:
@@ -62,13 +61,8 @@ class Batch(NamedTuple):
 
         state, observation = _restart(env, keys, step.done, step.state, last)
 
-        # After termination nothing needs the observation, and a simulator may have blown up.
-        space, ended = env.observation_space, jnp.expand_dims(step.terminated, range(1, last.ndim))
-        last = jnp.where(ended & ~faults.is_usable(space, last), jnp.zeros_like(last), last)
-        fault = jnp.maximum(
-            faults.of_steps(space, action, step.reward, last),
-            faults.of_observations(space, observation) * step.done,
-        )
+        space = env.observation_space
+        last = faults.without_wrecks(space, last, step.terminated)
         taken = Transition(
             slots.observation, action, step.reward, last, step.terminated, step.truncated
         )
@@ -78,7 +72,7 @@ class Batch(NamedTuple):
             jnp.where(step.done, 0, score),
             slots.finished_score + jnp.where(step.done, score, 0),
             slots.finished_episodes + step.done,
-            jnp.maximum(slots.fault, fault),
+            faults.record(slots.fault, space, slots.observation, action, step.reward, last),
         )
         return Batch(env, after), taken
 

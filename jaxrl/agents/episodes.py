@@ -21,7 +21,7 @@ class Episodes(NamedTuple):
     returns: Any  # [episodes]
     lengths: Any  # [episodes]
     measures: dict[str, Any]  # [episodes] of each of the environment's own
-    faults: Any = None  # [episodes] the worst `Fault` of each
+    faults: Any = None  # [episodes] see `faults.record`
 
 
 class _Games(NamedTuple):
@@ -98,14 +98,17 @@ def _after(
     env: Env, games: _Games, moved: jax.Array, actions: jax.Array, step: Any, earned: jax.Array
 ) -> _Games:
     """A finished game stays at the state before its last move, where a player can still act."""
-    returns, lengths, measures, worst = games.so_far
+    returns, lengths, measures, so_far = games.so_far
     seen = jax.vmap(env.observe)(games.states)
-    worst = jnp.maximum(
-        worst, moved * faults.of_steps(env.observation_space, actions, earned, seen)
-    )
+    found = faults.record(so_far, env.observation_space, seen, actions, earned)
     measures = jax.vmap(select)(moved, jax.vmap(env.measures)(step.state), measures)
     return _Games(
         jax.vmap(select)(moved & ~step.done, step.state, games.states),
         games.running & ~(moved & step.done),
-        Episodes(returns + jnp.where(moved, earned, 0), lengths + moved, measures, worst),
+        Episodes(
+            returns + jnp.where(moved, earned, 0),
+            lengths + moved,
+            measures,
+            jnp.where(moved, found, so_far),
+        ),
     )

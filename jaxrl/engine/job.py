@@ -163,13 +163,13 @@ def _evaluate(job: Job, state: JobState, seed: jax.Array, episodes: int) -> jax.
     played = job.agent.play_episodes(key, job.policy(state), env, episodes)
     returns = played.returns
     return _unless_faulty(
-        returns if played.faults is None else jnp.where(played.faults, jnp.nan, returns), state
+        returns if played.faults is None else jnp.where(played.faults > 0, jnp.nan, returns), state
     )
 
 
 def _unless_faulty(results: Any, state: JobState) -> Any:
     """NaN once the environment has given what would stop a run, as a pure function cannot raise."""
-    return jax.tree.map(lambda x: jnp.where(state.slots.fault.any(), jnp.nan, x), results)
+    return jax.tree.map(lambda x: jnp.where((state.slots.fault > 0).any(), jnp.nan, x), results)
 
 
 def _means(sums: Metrics, iterations: ArrayLike) -> Metrics:

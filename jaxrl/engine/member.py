@@ -11,7 +11,7 @@ import numpy as np
 import jaxrl_envs
 from jaxrl.agents.agent import Agent, Clock
 from jaxrl.learning.loops import Metrics, as_vector
-from jaxrl_envs import Batch, Env
+from jaxrl_envs import Batch, Env, faults
 from jaxrl_envs.batch import Slots
 
 
@@ -156,7 +156,7 @@ def advance(
         clock.sum(state.slots.finished_score.sum()),
         clock.sum(state.slots.finished_episodes.sum(dtype=jnp.float32)),
         clock.sum(spoilt) == 0,
-        functools.reduce(jax.lax.pmax, clock.shard_axes, state.slots.fault.max()),
+        functools.reduce(jax.lax.pmax, clock.shard_axes, faults.worst(state.slots.fault)),
     )
 
 

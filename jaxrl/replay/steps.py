@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     action: jax.Array
     reward: jax.Array  # the discounted sum
     discount: jax.Array  # 0 after termination, but not after truncation
-    next_observation: jax.Array  # of no meaning where the discount is 0
+    next_observation: jax.Array
     has_target: jax.Array | None = None  # not if it was cut off before its player's next turn
 
     def seen_through(self, change: Callable[[jax.Array], jax.Array]) -> "Sample":
@@ -108,8 +108,6 @@ class Replay:
         powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
         rewards = powers[:-1, None] * read("reward", window[turns - 1 :: turns])
         before, after = self._observations(ring, age, age - last * self.num_envs, iteration)
-        if jnp.issubdtype(after.dtype, jnp.floating):  # a wreck could overflow even times zero
-            after = jnp.where(jnp.expand_dims(terminated, range(1, after.ndim)), before, after)
         sample = Sample(
             before,
             read("action", age),

@@ -7,7 +7,7 @@ import numpy as np
 from jaxrl import statistics
 from jaxrl.agents.episodes import Episodes
 from jaxrl_envs import Env, Median, UsageError
-from jaxrl_envs.faults import Fault
+from jaxrl_envs.faults import Fault, worst
 
 
 def logged_scores(env: Env, played: Episodes) -> dict[str, np.ndarray]:
@@ -29,7 +29,7 @@ def logged_scores(env: Env, played: Episodes) -> dict[str, np.ndarray]:
 def reported_scores(env: Env, played: Episodes) -> dict[str, Any]:
     """What `jaxrl eval` says of one member's episodes."""
     returns = played.returns.astype(np.float64)
-    if played.faults is not None and (fault := Fault(played.faults.max())):
+    if played.faults is not None and (fault := Fault(worst(played.faults))):
         raise UsageError(f"The environment gave {fault.describe(env.observation_space)}.")
     if not np.isfinite(returns).all():
         raise UsageError("The environment gave a reward that is not finite.")

@@ -24,7 +24,7 @@ from jaxrl.runs.recorder import Recorder
 from jaxrl.runs.scores import logged_scores
 from jaxrl.runs.stopwatch import Stopwatch
 from jaxrl_envs import UsageError
-from jaxrl_envs.faults import Fault
+from jaxrl_envs.faults import Fault, worst
 
 _CHUNK_SECONDS = 0.25  # the progress bar waits for one chunk, and a signal for two at most
 _CHECKPOINT_SECONDS = 30
@@ -171,7 +171,7 @@ class Trainer:
         if chunk.played is not None and not wave.all_diverged:
             played = self._program.fetch_episodes(chunk.played)
             if played.faults is not None:
-                self._mark_faults(played.faults.max(axis=1))
+                self._mark_faults(worst(played.faults))
             scores = logged_scores(self._config.env, played)
             returns = scores["eval_return"]
             self._mark_diverged(np.isfinite(returns))
