@@ -45,7 +45,7 @@ accelerator: $(VENV)/.extra-gymnax .venv-plain/.installed
 # Compiles every preset for an H100, which need not be there. PYTHON must be 3.12 or later.
 launches: .venv-offline-gpu/.installed
 	JAX_PLATFORMS=cpu .venv-offline-gpu/bin/python -m pytest -q -n auto --maxprocesses 4 \
-		--dist worksteal -m offline_gpu tests/test_launches.py $(ARGS)
+		--dist worksteal -m offline_gpu tests/bench/test_launches.py $(ARGS)
 
 # gymnax asks for an older JAX than this compiler needs, but traces under it.
 .venv-offline-gpu/.installed: pyproject.toml

@@ -18,7 +18,7 @@ from typing import Any
 import jaxrl
 from benchmarks import equal_work, harness
 from benchmarks.harness import Result, jaxrl_command, on_cpu, ours, wall_seconds
-from jaxrl.runs.display import short
+from jaxrl.training.display import short
 
 _LOOPS = "--xla_gpu_enable_command_buffer=+WHILE,+CONDITIONAL"
 _COMMAND_BUFFERS = {

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import Result, compare_rates, layouts, on_cpu, ours, peer
-from jaxrl.runs.display import short
+from jaxrl.training.display import short
 
 REPEATS = 5
 

@@ -14,7 +14,7 @@ from benchmarks.harness import Result, compare_rates, peer
 from jaxrl.bench import searching
 from jaxrl.bench.learning import time_training
 from jaxrl.engine import devices
-from jaxrl.runs.display import short
+from jaxrl.training.display import short
 
 REPEATS = 3
 _OPENING, _MIDDLE_GAME = 2, 16  # moves played

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl.runs.display import short
+from jaxrl.training.display import short
 
 _PEERS = Path(__file__).parent / "peers"
 _SCRIPTS = {"plain": "plain_loops.py", "rejax": "rejax_agents.py", "mctx": "mctx_loops.py"}

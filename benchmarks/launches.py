@@ -14,17 +14,16 @@ import jax
 
 import jaxrl_envs
 from benchmarks.equal_work import ON_AN_ACCELERATOR, PLAIN_DQN
-from jaxrl import presets
 from jaxrl.agents import ALGORITHMS
-from jaxrl.api.configuring import configure
 from jaxrl.bench.census import Census, census
+from jaxrl.config import encoders, presets
+from jaxrl.config.configuring import configure
+from jaxrl.config.population import Population
 from jaxrl.engine import offline
 from jaxrl.engine.program import Program
-from jaxrl.runs import encoders
-from jaxrl.runs.folder import Folder
-from jaxrl.runs.launch import with_shards_resolved
-from jaxrl.runs.plan import plan
-from jaxrl.runs.population import Population
+from jaxrl.storage.folder import Folder
+from jaxrl.training.launch import with_shards_resolved
+from jaxrl.training.plan import plan
 
 BUDGETS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 

@@ -14,7 +14,7 @@ from jaxrl.bench.learning import time_training
 from jaxrl.bench.stepping import time_environment
 from jaxrl.bench.suite import lean_dqn
 from jaxrl.engine import devices
-from jaxrl.runs.summary import versions
+from jaxrl.storage.summary import versions
 
 _TIMED = {
     "training": time_training,

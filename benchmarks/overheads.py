@@ -16,7 +16,7 @@ _GIGABYTE_OF_STEPS = 22_700_000
 
 
 def capacity() -> Iterator[Result]:
-    """A write that copied the ring would make the step time grow with it."""
+    """A write that copied the buffer would make the step time grow with it."""
     for num_envs, seeds in ((1, 1), (256, 1), (256, 8)):
         work = PLAIN_DQN | {
             "num_envs": num_envs,

@@ -17,7 +17,7 @@ from benchmarks.harness import (
     peer,
     wall_seconds,
 )
-from jaxrl.runs import toml
+from jaxrl.config import toml
 
 _WORK = {
     "total_steps": 409_600,

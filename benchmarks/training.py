@@ -8,7 +8,7 @@ import jaxrl
 from benchmarks.harness import Result, compare_times, jaxrl_command, peer, wall_seconds
 from jaxrl.bench.stepping import time_environment
 from jaxrl.engine import devices
-from jaxrl.runs.display import short
+from jaxrl.training.display import short
 from jaxrl_envs.deeptraffic import DeepTraffic
 
 

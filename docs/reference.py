@@ -7,12 +7,12 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from jaxrl.agents import ALGORITHMS
-from jaxrl.api.configuring import Scaling
-from jaxrl.api.evaluation import EvalSettings
 from jaxrl.api.inspection import RenderSettings
 from jaxrl.api.playing import PlaySettings
-from jaxrl.runs import toml
-from jaxrl.runs.settings import RunSettings
+from jaxrl.config import toml
+from jaxrl.config.configuring import Scaling
+from jaxrl.config.settings import RunSettings
+from jaxrl.evaluation.scoring import EvalSettings
 from jaxrl.sweeps.spec import SweepSettings
 from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import find

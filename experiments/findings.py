@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from experiments.lab import Lab
-from jaxrl import statistics
+from jaxrl.evaluation import statistics
 
 
 class Interval(NamedTuple):

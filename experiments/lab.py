@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import jaxrl
-from jaxrl import statistics
+from jaxrl.evaluation import statistics
 
 FIRST_SEED = 100  # settings were chosen on lower seeds
 

@@ -36,7 +36,8 @@ def forward_speed(run: jaxrl.Run) -> str:
         "brax:halfcheetah", backend="spring", exclude_current_positions_from_observation=False
     )
     seen = _play(env, run.policy(), episodes=8, hidden=1)
-    return f"{np.mean(seen[-1, :, 0] - seen[0, :, 0]) * env.frames_per_second / len(seen):.1f} m/s"
+    seconds = len(seen) / env.animation.steps_per_second
+    return f"{np.mean(seen[-1, :, 0] - seen[0, :, 0]) / seconds:.1f} m/s"
 
 
 def _play(

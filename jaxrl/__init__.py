@@ -16,36 +16,18 @@ if TYPE_CHECKING:
     from jaxrl.bench.running import benchmark
     from jaxrl.engine.hosts import join_hosts
     from jaxrl.engine.job import Job
-    from jaxrl.runs.policy import Policy
-    from jaxrl.runs.run import Run
+    from jaxrl.storage.policy import Policy
+    from jaxrl.storage.run import Run
     from jaxrl.sweeps.results import Sweep
     from jaxrl_envs import UsageError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
-    "Agent",
-    "Clock",
-    "Job",
-    "Policy",
-    "Run",
-    "Sweep",
-    "UsageError",
-    "benchmark",
-    "build",
-    "evaluate",
-    "export",
-    "join_hosts",
-    "load",
-    "open_run",
-    "play",
-    "pretrain",
-    "render",
-    "report",
-    "resume",
-    "sweep",
-    "train",
-]
+    "Agent", "Clock", "Job", "Policy", "Run", "Sweep", "UsageError", "benchmark", "build",
+    "evaluate", "export", "join_hosts", "load", "open_run", "play", "pretrain", "render", "report",
+    "resume", "sweep", "train",
+]  # fmt: skip
 
 # Searched on first use, so that `jaxrl --help` does not wait for JAX.
 _HOMES = {
@@ -62,8 +44,8 @@ _HOMES = {
     "jaxrl.engine.hosts": ("join_hosts",),
     "jaxrl.sweeps.results": ("Sweep",),
     "jaxrl.api.training": ("pretrain", "resume", "train"),
-    "jaxrl.runs.policy": ("Policy",),
-    "jaxrl.runs.run": ("Run",),
+    "jaxrl.storage.policy": ("Policy",),
+    "jaxrl.storage.run": ("Run",),
     "jaxrl_envs": ("UsageError",),
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 import jaxrl
-from jaxrl.runs import checkpoints
+from jaxrl.storage import checkpoints
 
 # One small shape that many tests share, and so compile once.
 TINY = {

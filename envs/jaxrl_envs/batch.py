@@ -25,11 +25,11 @@ class Transition(NamedTuple):
     truncated: jax.Array  # never together with `terminated`
 
 
-class Slots(NamedTuple):
+class BatchState(NamedTuple):
     """Everything that changes in a batch. Each leaf has a leading axis of copies."""
 
-    state: Any
-    observation: jax.Array  # of `state`: what to act on next
+    env_state: Any
+    observation: jax.Array  # of `env_state`: what to act on next
     score: jax.Array  # of the episode under way
     finished_score: jax.Array  # the sum over finished episodes
     finished_episodes: jax.Array
@@ -40,39 +40,39 @@ class Batch(NamedTuple):
     """An environment with the state of its copies. It is a pytree, so a scan can carry it."""
 
     env: Env
-    slots: Slots
+    state: BatchState
 
     @classmethod
     def reset(cls, env: Env, key: jax.Array, size: int) -> "Batch":
         state = reset_each(key, env, size)
         scores, counts = jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32)
         observation = jax.vmap(env.observe)(state)
-        return cls(env, Slots(state, observation, scores, scores, counts, counts))
+        return cls(env, BatchState(state, observation, scores, scores, counts, counts))
 
     @property
     def observation(self) -> jax.Array:
-        return self.slots.observation
+        return self.state.observation
 
     def step(self, key: jax.Array, action: jax.Array) -> tuple["Batch", Transition]:
-        (env, slots), action = self, computed_once(action)
-        step = _taken_once(step_each(key, env, slots.state, action))
+        (env, before), action = self, computed_once(action)
+        step = _taken_once(step_each(key, env, before.env_state, action))
         keys = jax.random.split(key, (2, len(action)))[1]  # the first half are the step's
-        last, score = computed_once(jax.vmap(env.observe)(step.state)), slots.score + step.score
+        last, score = computed_once(jax.vmap(env.observe)(step.state)), before.score + step.score
 
         state, observation = _restart(env, keys, step.done, step.state, last)
 
         space = env.observation_space
         last = faults.without_wrecks(space, last, step.terminated)
         taken = Transition(
-            slots.observation, action, step.reward, last, step.terminated, step.truncated
+            before.observation, action, step.reward, last, step.terminated, step.truncated
         )
-        after = Slots(
+        after = BatchState(
             state,
             observation,
             jnp.where(step.done, 0, score),
-            slots.finished_score + jnp.where(step.done, score, 0),
-            slots.finished_episodes + step.done,
-            faults.record(slots.fault, space, slots.observation, action, step.reward, last),
+            before.finished_score + jnp.where(step.done, score, 0),
+            before.finished_episodes + step.done,
+            faults.record(before.fault, space, before.observation, action, step.reward, last),
         )
         return Batch(env, after), taken
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_envs import drawing
+from jaxrl_envs import pictures
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Step
 from jaxrl_envs.pixels import Scene, StateOrPixels
 from jaxrl_envs.settings import count, fixed, number
@@ -76,25 +77,11 @@ class _Apparatus(StateOrPixels):
         scene.rod((x, 0), (x + 0.44 * jnp.sin(state.angle), 0.44 * jnp.cos(state.angle)), 0.035)
 
     @property
-    def frames_per_second(self) -> float:
-        return 1 / self.time_step
+    def animation(self) -> Animation:
+        return Animation(1 / self.time_step)
 
     def render(self, state: CartPoleState) -> np.ndarray:
-        width, height, track, pixels_per_metre = 480, 220, 134, 88
-        canvas = drawing.Canvas(width, height)
-        left, right = (width / 2 + side * TRACK_LIMIT * pixels_per_metre for side in (-1, 1))
-        canvas.line((left, track), (right, track), 2, drawing.FAINT)
-        for end in (left, right):
-            canvas.line((end, track - 10), (end, track + 10), 2, drawing.FAINT)
-        x, hinge = width / 2 + float(state.position) * pixels_per_metre, track - 24
-        length = 2 * self.half_length * pixels_per_metre
-        tip = (x + length * math.sin(state.angle), hinge - length * math.cos(state.angle))
-        canvas.rectangle((x - 26, hinge), (x + 26, track - 6), drawing.BLUE)
-        for wheel in (x - 15, x + 15):
-            canvas.circle((wheel, track - 6), 5, drawing.INK)
-        canvas.line((x, hinge), tip, 6, drawing.ORANGE)
-        canvas.circle((x, hinge), 4, drawing.INK)
-        return canvas.pixels()
+        return pictures.cartpole(state.position, state.angle, 2 * self.half_length, TRACK_LIMIT)
 
 
 class CartPole(_Apparatus):

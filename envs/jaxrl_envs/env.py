@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.board import Board
 from jaxrl_envs.chance import refuse_chance
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import Settings, count
 from jaxrl_envs.spaces import Space
 
-ActionValues = Callable[[np.ndarray], np.ndarray]  # [batch, *observation] → [batch, actions]
 Baseline = Callable[[Any], jax.Array]  # from a state to an action
 
 
@@ -147,22 +147,14 @@ class Env(Settings):
         """Hand-written policies, by name."""
         return {}
 
-    @property
-    def frames_per_second(self) -> float:
-        """The pace of an animation."""
-        return 30
-
     def render(self, state: Any) -> np.ndarray:
         """A picture of a concrete state, as height × width × 3 bytes. It runs on the host."""
         raise UsageError(f"{type(self).__name__} has no render method, so it cannot be drawn.")
 
-    def render_values(self, state: Any, action_values: ActionValues) -> np.ndarray:
-        """The same picture with an agent's opinion drawn in, where there is a way to show it."""
-        return self.render(state)
-
-    def render_between(self, before: Any, after: Any) -> list[np.ndarray]:
-        """Pictures to show between two states, where a step is too long for a smooth animation."""
-        return []
+    @property
+    def animation(self) -> Animation:
+        """How its pictures make a film."""
+        return Animation()
 
     @property
     def unwrapped(self) -> "Env":

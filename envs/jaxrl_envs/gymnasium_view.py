@@ -21,7 +21,10 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
             raise UsageError(f"render_mode = {render_mode!r}: input should be 'rgb_array' or None.")
         self._env = time_limited(env)
         self._state: Any = None
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": env.frames_per_second}
+        self.metadata = {
+            "render_modes": ["rgb_array"],
+            "render_fps": env.animation.steps_per_second,
+        }
         self.render_mode = render_mode
         self.observation_space = _convert(env.observation_space)
         self.action_space = _convert(env.action_space)

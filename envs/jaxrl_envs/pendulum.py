@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_envs import drawing
+from jaxrl_envs import pictures
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Step
 from jaxrl_envs.pixels import Scene, StateOrPixels
 from jaxrl_envs.settings import count, number
@@ -59,13 +60,8 @@ class Pendulum(StateOrPixels):
         scene.rod((0, 0), (-0.42 * jnp.sin(state.angle), 0.42 * jnp.cos(state.angle)), 0.06)
 
     @property
-    def frames_per_second(self) -> float:
-        return 1 / self.time_step
+    def animation(self) -> Animation:
+        return Animation(1 / self.time_step)
 
     def render(self, state: PendulumState) -> np.ndarray:
-        canvas, pivot = drawing.Canvas(240, 240), (120, 120)
-        tip = (120 - 100 * math.sin(state.angle), 120 - 100 * math.cos(state.angle))
-        canvas.line((120, 8), pivot, 1, drawing.FAINT)
-        canvas.rod(pivot, tip, 8, drawing.ORANGE)
-        canvas.circle(pivot, 4, drawing.INK)
-        return canvas.pixels()
+        return pictures.pendulum(state.angle)

@@ -1,15 +1,18 @@
 """Wrappers: environments that change another one."""
 
-from typing import Any, Literal, NamedTuple
+import inspect
+import operator
+import types
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pydantic
 
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.board import Board
 from jaxrl_envs.chance import refuse_chance
-from jaxrl_envs.env import ActionValues, Baseline, Env, Step
+from jaxrl_envs.env import Baseline, Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.faults import is_usable
 from jaxrl_envs.settings import fixed
@@ -50,28 +53,6 @@ class Wrapper(Env):
         return self.env.observe(self.inner(state))
 
     @property
-    def version(self) -> int:
-        return self.env.version
-
-    @property
-    def num_players(self) -> int:
-        return self.env.num_players
-
-    @property
-    def competitive(self) -> bool:
-        return self.env.competitive
-
-    @property
-    def own_rewards(self) -> bool:
-        return self.env.own_rewards
-
-    def player(self, state: Any) -> jax.Array:
-        return self.env.player(self.inner(state))
-
-    def legal_actions(self, state: Any) -> jax.Array | None:
-        return self.env.legal_actions(self.inner(state))
-
-    @property
     def board(self) -> Board | None:
         sees_the_same = type(self).observe in (Wrapper.observe, TimeLimit.observe)
         return (
@@ -83,25 +64,11 @@ class Wrapper(Env):
         if type(self).__module__ != __name__:  # those below add none
             refuse_chance(self, self.env)
 
-    def check_discount(self, gamma: float) -> None:
-        self.env.check_discount(gamma)
-
-    @property
-    def reset_is_costly(self) -> bool | Literal["cpu"]:
-        return self.env.reset_is_costly
-
     def for_evaluation(self) -> Env:
         """A time limit that the evaluation has of its own takes the place of training's."""
         env = self.env.for_evaluation()
         is_its_own = env.max_steps != self.env.max_steps
         return self.replace(env=env, max_steps=env.max_steps if is_its_own else self.max_steps)
-
-    def measures(self, state: Any) -> dict[str, Any]:
-        return self.env.measures(self.inner(state))
-
-    @property
-    def usual_episodes(self) -> int:
-        return self.env.usual_episodes
 
     @property
     def baselines(self) -> dict[str, Baseline]:
@@ -111,23 +78,31 @@ class Wrapper(Env):
         return {name: wrapped(baseline) for name, baseline in self.env.baselines.items()}
 
     @property
-    def frames_per_second(self) -> float:
-        return self.env.frames_per_second
-
-    def render(self, state: Any) -> np.ndarray:
-        return self.env.render(self.inner(state))
-
-    def render_values(self, state: Any, action_values: ActionValues) -> np.ndarray:
+    def animation(self) -> Animation:
+        pace, with_values, between = self.env.animation
         if self.observation_space != self.env.observation_space:
-            return self.render(state)  # the agent cannot judge the inner observations
-        return self.env.render_values(self.inner(state), action_values)
+            with_values = None  # the agent cannot judge the inner observations
+        return Animation(
+            pace,
+            with_values and (lambda state, values: with_values(self.inner(state), values)),
+            between and (lambda before, after: between(self.inner(before), self.inner(after))),
+        )
 
-    def render_between(self, before: Any, after: Any) -> list[np.ndarray]:
-        return self.env.render_between(self.inner(before), self.inner(after))
 
-    @property
-    def unwrapped(self) -> Env:
-        return self.env.unwrapped
+def _forwarded(name: str, member: Any) -> Any:
+    """A property or method of `Env` that asks the wrapped one, about the inner state if any."""
+    if isinstance(member, property):
+        return property(operator.attrgetter(f"env.{name}"))
+    if "state" in inspect.signature(member).parameters:
+        return lambda self, state: getattr(self.env, name)(self.inner(state))
+    return lambda self, *args, **kwargs: getattr(self.env, name)(*args, **kwargs)
+
+
+# So that whatever is added to `Env` passes through every wrapper.
+for _name, _member in vars(Env).items():
+    _is_left = not _name.startswith("_") and _name not in vars(Wrapper)
+    if _is_left and isinstance(_member, property | types.FunctionType):
+        setattr(Wrapper, _name, _forwarded(_name, _member))
 
 
 class Timed(NamedTuple):
@@ -174,8 +149,9 @@ class ActionRepeat(Wrapper):
         super().__init__(env, **settings)
 
     @property
-    def frames_per_second(self) -> float:
-        return self.env.frames_per_second / self.repeat
+    def animation(self) -> Animation:
+        inner = self.env.animation
+        return inner._replace(steps_per_second=inner.steps_per_second / self.repeat)
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
         @jax.jit  # so that both forms share one trace

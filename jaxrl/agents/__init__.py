@@ -5,7 +5,6 @@ ALGORITHMS = {
     "dqn": "jaxrl.agents.dqn:DQN",
     "ddpg": "jaxrl.agents.ddpg:DDPG",
     "alphazero": "jaxrl.agents.alphazero:AlphaZero",
-    "supervised": "jaxrl.agents.supervised:Supervised",
-    "vae": "jaxrl.agents.vae:VAE",
+    "supervised": "jaxrl.pretraining.supervised:Supervised",
+    "vae": "jaxrl.pretraining.vae:VAE",
 }
-PRETRAINING = ("supervised", "vae")

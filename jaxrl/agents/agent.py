@@ -8,9 +8,10 @@ import jax
 import pydantic
 from flax import struct
 
-from jaxrl.agents.episodes import Episodes, Player, play_alone
 from jaxrl.learning import loops
+from jaxrl.learning.episodes import Episodes, play_alone
 from jaxrl.learning.loops import Actor, Collected, Metrics
+from jaxrl.search.opponents import Player
 from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number
 from jaxrl_envs.settings import Settings
 

@@ -6,24 +6,23 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
-from jaxrl.agents import opponents
 from jaxrl.agents.agent import Agent, Clock
-from jaxrl.agents.episodes import Episodes, play_match
 from jaxrl.learning import exploration, loops, losses, optimizer, schedules
+from jaxrl.learning.episodes import Episodes, play_match
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
-from jaxrl.networks.two_headed import Guide, TwoHeaded, TwoHeadedSettings
+from jaxrl.networks.two_headed import PolicyValueNet, TwoHeaded, TwoHeadedSettings
 from jaxrl.replay.buffer import MAX_CAPACITY, UpdateSettings
 from jaxrl.replay.positions import Positions
 from jaxrl.replay.table import take
-from jaxrl.search import PUCT, Gumbel, Plan, Rule, plan
+from jaxrl.search import PUCT, Gumbel, Plan, Rule, opponents, plan
 from jaxrl.search.planning import MAX_SIMULATIONS, legal_each, side
 from jaxrl.search.rules import GumbelSettings, PUCTSettings
 from jaxrl_envs import Batch, Board, Env, UsageError, count, fixed, group, number
 
 
 class SelfPlay(NamedTuple):
-    guide: Guide
+    net: PolicyValueNet
     optimizer_state: Any
     replay: Positions
     moves: jax.Array  # [num_envs] made in each game under way
@@ -83,11 +82,11 @@ class AlphaZero(Agent):
         return name.lower()
 
     def init(self, key: jax.Array) -> SelfPlay:
-        guide = self.model.init(key, self.board)
+        net = self.model.init(key, self.board)
         steps = self.rollouts_kept * self.rollout_steps
         return SelfPlay(
-            guide,
-            optimizer.init(self.optimizing, optimizer.pack(self.optimizing, guide.params)),
+            net,
+            optimizer.init(self.optimizing, optimizer.pack(self.optimizing, net.params)),
             Positions.empty(steps, self.num_envs, self.observation_space, self.num_actions),
             jnp.zeros(self.num_envs, jnp.int32),
         )
@@ -96,17 +95,15 @@ class AlphaZero(Agent):
         self, key: jax.Array, state: SelfPlay, envs: Batch, clock: Clock
     ) -> tuple[SelfPlay, Batch, Metrics]:
         play_key, learn_key = jax.random.split(key)
-        guide = state.guide
+        net = state.net
         (envs, moves), rollout = jax.lax.scan(
-            lambda games, key: self.move(key, guide, *games),
+            lambda games, key: self.move(key, net, *games),
             (envs, state.moves),
             jax.random.split(play_key, self.rollout_steps),
         )
         replay = state.replay.add(rollout, clock.iteration, envs.env.max_steps)
-        if guide.normaliser is not None:
-            guide = guide._replace(
-                normaliser=guide.normaliser.update(rollout.observation, clock.mean)
-            )
+        if net.normaliser is not None:
+            net = net._replace(normaliser=net.normaliser.update(rollout.observation, clock.mean))
 
         stored = (jnp.minimum(clock.iteration, self.rollouts_kept - 1) + 1) * self.rollout_steps
         rate = schedules.learning_rate(self.optimizing, clock.progress)
@@ -114,29 +111,29 @@ class AlphaZero(Agent):
         def update(learner: tuple[Packed, Any], key: jax.Array) -> tuple[Any, Metrics]:
             params, moments = learner
             gradient, metrics = jax.grad(self.loss, has_aux=True)(
-                params.unpack(), guide, envs.env, *self.draw_batch(key, replay, stored)
+                params.unpack(), net, envs.env, *self.draw_batch(key, replay, stored)
             )
             gradient = clock.mean(params.like(gradient))
             params, moments, norm = optimizer.step(self.optimizing, rate, params, moments, gradient)
             return (params, moments), metrics | {"grad_norm": norm}
 
-        start = optimizer.pack(self.optimizing, guide.params), state.optimizer_state
+        start = optimizer.pack(self.optimizing, net.params), state.optimizer_state
         keys = jax.random.split(learn_key, self.sampling.updates)
         (params, moments), metrics = loops.repeat(update, start, keys)
-        state = SelfPlay(guide._replace(params=params.unpack()), moments, replay, moves)
+        state = SelfPlay(net._replace(params=params.unpack()), moments, replay, moves)
         return state, envs, metrics | {"learning_rate": rate}
 
     def move(
-        self, key: jax.Array, guide: Guide, envs: Batch, moves: jax.Array
+        self, key: jax.Array, net: PolicyValueNet, envs: Batch, moves: jax.Array
     ) -> tuple[tuple[Batch, jax.Array], Positions]:
         """Search, and play one move in every game."""
         search_key, chance_key, random_key, step_key = jax.random.split(key, 4)
-        env, before, rule = envs.env, envs.slots.state, self.rule
+        env, before, rule = envs.env, envs.state.env_state, self.rule
         if self.search == "puct":
             rule = rule.replace(
                 temperature=self.puct.temperature * (moves < self.temperature_moves)
             )
-        found = self.plan(search_key, guide, env, before, rule)
+        found = self.plan(search_key, net, env, before, rule)
 
         in_opening = 1 - moves / jnp.maximum(self.random_opening, 1)
         chance = jnp.maximum(self.random_move_chance, in_opening * (self.random_opening > 0))
@@ -159,7 +156,7 @@ class AlphaZero(Agent):
             found.weights,
             target=searched + trust * expected,
             own_part=searched + trust * jnp.where(ended, expected, step.reward),
-            carry=jnp.where(ended, 0, trust * self.gamma * side(env, before, envs.slots.state)),
+            carry=jnp.where(ended, 0, trust * self.gamma * side(env, before, envs.state.env_state)),
         )
         return (envs, jnp.where(ended, 0, moves + 1)), position
 
@@ -179,14 +176,14 @@ class AlphaZero(Agent):
     def loss(
         self,
         params: Any,
-        guide: Guide,
+        net: PolicyValueNet,
         env: Env,
         observations: jax.Array,
         weights: jax.Array,
         targets: jax.Array,
     ) -> tuple[jax.Array, Metrics]:
-        logits, head = self.model.apply(guide._replace(params=params), observations)
-        logits = self.model.without_taken_cells(guide, observations, logits)
+        logits, head = self.model.apply(net._replace(params=params), observations)
+        logits = self.model.without_taken_cells(net, observations, logits)
         each = losses.search_losses(
             logits, weights, self.value(env, head), targets, self.value_scale
         )
@@ -199,7 +196,7 @@ class AlphaZero(Agent):
     def plan(
         self,
         key: jax.Array,
-        guide: Guide,
+        net: PolicyValueNet,
         env: Env,
         states: Any,
         rule: Rule | None = None,
@@ -211,15 +208,19 @@ class AlphaZero(Agent):
             rule, simulations, softening = self.rule.greedy(), self.eval_simulations, 1
 
         def evaluate(key: jax.Array, states: Any) -> tuple[jax.Array, jax.Array]:
-            logits, head = self.model.apply(guide, jax.vmap(env.observe)(states))
+            logits, head = self.model.apply(net, jax.vmap(env.observe)(states))
             return logits / softening, self.value(env, head)
 
         return plan(key, env, states, evaluate, rule, simulations, gamma=self.gamma)
 
-    def choose_actions(self, key: jax.Array, policy: Guide, env: Env, states: Any) -> jax.Array:
+    def choose_actions(
+        self, key: jax.Array, policy: PolicyValueNet, env: Env, states: Any
+    ) -> jax.Array:
         return self.plan(key, policy, env, states).action
 
-    def play_episodes(self, key: jax.Array, policy: Guide, env: Env, episodes: int) -> Episodes:
+    def play_episodes(
+        self, key: jax.Array, policy: PolicyValueNet, env: Env, episodes: int
+    ) -> Episodes:
         if not env.competitive:
             return super().play_episodes(key, policy, env, episodes)
         other = opponents.opponent(self.opponent, env)
@@ -229,18 +230,18 @@ class AlphaZero(Agent):
     def value(self, env: Env, head: jax.Array) -> jax.Array:
         return self.value_scale * (jnp.tanh(head) if env.competitive else head)
 
-    def action_preferences(self, policy: Guide, observations: jax.Array) -> jax.Array:
+    def action_preferences(self, policy: PolicyValueNet, observations: jax.Array) -> jax.Array:
         logits, _ = self.model.apply(policy, observations)
         return self.model.without_taken_cells(policy, observations, logits)
 
-    def act(self, policy: Guide, observations: jax.Array) -> jax.Array:
+    def act(self, policy: PolicyValueNet, observations: jax.Array) -> jax.Array:
         return exploration.greedy(self.action_preferences(policy, observations))
 
-    def policy(self, state: SelfPlay) -> Guide:
-        return state.guide
+    def policy(self, state: SelfPlay) -> PolicyValueNet:
+        return state.net
 
-    def with_policy(self, state: SelfPlay, policy: Guide) -> SelfPlay:
-        return state._replace(guide=policy)
+    def with_policy(self, state: SelfPlay, policy: PolicyValueNet) -> SelfPlay:
+        return state._replace(net=policy)
 
     # Its parts and sizes
 

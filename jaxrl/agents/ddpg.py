@@ -107,7 +107,7 @@ class DDPG(Agent):
         return State(
             self.learner_of(Networks(torso, self.heads.init_actor(actor_key, example), critics)),
             self.extractor.init_normaliser(),
-            self.buffer.ring.empty(),
+            self.buffer.storage.empty(),
             jnp.zeros((self.num_envs, self.heads.action_size), jnp.float32),
         )
 

@@ -74,7 +74,7 @@ class DQN(Agent):
         torso, example = self.extractor.init(torso_key)
         head = checked_parameters(self.head, self.num_actions + self.dueling, head_key, example)
         learner = self.learner_of(QNetwork(torso, head))
-        return State(learner, self.extractor.init_normaliser(), self.buffer.ring.empty())
+        return State(learner, self.extractor.init_normaliser(), self.buffer.storage.empty())
 
     def step(
         self, key: jax.Array, state: State, envs: Batch, clock: Clock

@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.api.configuring import Algorithm, Environment, configure
+from jaxrl.config import toml
+from jaxrl.config.configuring import Algorithm, Environment, configure
+from jaxrl.config.population import Population
 from jaxrl.engine.job import Job
-from jaxrl.runs import plan, toml
-from jaxrl.runs.population import Population
-from jaxrl.runs.timetable import Timetable
+from jaxrl.training import plan
+from jaxrl.training.timetable import Timetable
 from jaxrl_envs import UsageError
 
 # A run's settings that would change what is learned, and what a job does in their place.
@@ -51,13 +52,10 @@ def build(
     plan.require_learning(population)
     plan.check(population, range(1))
 
-    timetable, agent_and_env = (
-        Timetable(config.run, config.agent),
-        population.member(0).as_arrays()[:2],
-    )
+    timetable = Timetable(config.run, config.agent)
     stops = [timetable.warmup]
     while stops[-1] < timetable.end:
         stops.append(timetable.next_stop(stops[-1]))
     row_ends = tuple(filter(timetable.has_row, stops[1:]))
     schedule = np.float32(timetable.stage(0).schedule)
-    return Job(*agent_and_env, schedule, row_ends).replace(**arrays)
+    return Job(*population.member(0).as_arrays()[:2], schedule, row_ends).replace(**arrays)

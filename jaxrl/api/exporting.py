@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from jaxrl import files
 from jaxrl.api.inspection import Source, open_run
-from jaxrl.runs import files
 from jaxrl_envs import UsageError
 from jaxrl_envs.errors import require_extra, unknown
 
@@ -38,7 +38,8 @@ def export(
     policy.require_finite()
     # A submission also says how far its cars see. The other formats need no environment.
     context = [run.population.config(member).env] if format == "netjs" else []
-    content = importlib.import_module(f"jaxrl.exports.{format}").serialise(policy, *context)
+    module = "jaxrl.netjs.writing" if format == "netjs" else f"jaxrl.exports.{format}"
+    content = importlib.import_module(module).serialise(policy, *context)
     with files.replacing(file) as output:
         output.write(content)
     return file

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.api.subject import SubjectSettings
-from jaxrl.runs import animation, files
-from jaxrl.runs.code import Code
-from jaxrl.runs.policy import Policy
-from jaxrl.runs.run import Run
+from jaxrl import files
+from jaxrl.config.code import Code
+from jaxrl.evaluation.subject import SubjectSettings
+from jaxrl.reports import animation
+from jaxrl.storage.policy import Policy
+from jaxrl.storage.run import Run
 from jaxrl.sweeps.results import open_folder
 from jaxrl_envs import UsageError, count
 

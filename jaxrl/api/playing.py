@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.agents.alphazero import AlphaZero
+from jaxrl.agents.abilities import Searches
 from jaxrl.api.inspection import Source, open_run
-from jaxrl.api.subject import SubjectSettings
 from jaxrl.engine.member import Member, Stream
+from jaxrl.evaluation.subject import SubjectSettings
 from jaxrl.search import Plan
 from jaxrl_envs import Board, Step, UsageError, fixed
 
@@ -41,17 +41,17 @@ def play(
     run, member = open_run(path, trust=trust).choose(member)
     subject, policy = chosen.subject(run, member, snapshot, env_params)
     board = subject.env.board
-    if not (subject.env.competitive and board and isinstance(subject.agent, AlphaZero)):
+    if not (subject.env.competitive and board and isinstance(subject.agent, Searches)):
         raise UsageError(
             "play needs alphazero on a game of stones on a grid, such as connect_four, not "
             f"{run.population.title}."
         )
     if chosen.simulations is None:
         subject = subject._replace(agent=subject.agent.replace(eval_simulations=_SIMULATIONS))
-    return _Table(subject, policy.parameters, board, human=int(not chosen.first)).play()
+    return _TerminalGame(subject, policy.parameters, board, human=int(not chosen.first)).play()
 
 
-class _Table:
+class _TerminalGame:
     def __init__(self, member: Member, parameters: Any, board: Board, human: int) -> None:
         self._member, self._parameters, self._board, self._human = member, parameters, board, human
         self._names = board.move_names
@@ -74,10 +74,8 @@ class _Table:
                 earlier.append((state, total))
                 action = names.index(answer)
             step = jax.device_get(_step(self._member, state, action))
-            state, total = (
-                step.state,
-                total + float(step.reward) * (1 if mover == self._human else -1),
-            )
+            state = step.state
+            total += float(step.reward) * (1 if mover == self._human else -1)
             if step.terminated or step.truncated:
                 self._show(state)
                 print("You win." if total > 0 else "You lose." if total < 0 else "It is a draw.")
@@ -161,7 +159,7 @@ def _step(member: Member, state: Any, action: jax.Array) -> Step:
 
 @jax.jit
 def _plan(member: Member, parameters: Any, state: Any) -> Plan:
-    assert isinstance(member.agent, AlphaZero)
+    assert isinstance(member.agent, Searches)
     states = jax.tree.map(lambda x: x[None], state)
     found = member.agent.plan(member.key(Stream.TESTING), parameters, member.env, states)
     return Plan(*(field[0] for field in found))

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from jaxrl import files
 from jaxrl.api.inspection import Source, open_run, render
 from jaxrl.reports import machines, page
-from jaxrl.reports.contenders import Seed
-from jaxrl.runs import files
+from jaxrl.reports.comparisons import Seed
 from jaxrl_envs import UsageError
 
 _ANIMATED_STEPS = 500

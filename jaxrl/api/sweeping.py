@@ -4,19 +4,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.api.configuring import Algorithm, Environment, configure
+from jaxrl.api.training import launch_in
+from jaxrl.config import toml
+from jaxrl.config.code import Code
+from jaxrl.config.config import NAMES
+from jaxrl.config.configuring import Algorithm, Environment, configure
 from jaxrl.engine import devices
-from jaxrl.runs import toml
-from jaxrl.runs.code import Code
-from jaxrl.runs.config import NAMES
-from jaxrl.runs.display import Display
-from jaxrl.runs.folder import Folder
-from jaxrl.runs.launch import Launch, with_shards_resolved
-from jaxrl.runs.recorder import Callback
-from jaxrl.runs.scratch import in_scratch
+from jaxrl.storage.folder import Folder
+from jaxrl.storage.scratch import in_scratch
 from jaxrl.sweeps import sweeping
 from jaxrl.sweeps.results import Sweep
 from jaxrl.sweeps.spec import DEFAULT_SEEDS, Spec, split
+from jaxrl.training.launch import with_shards_resolved
+from jaxrl.training.recorder import Callback
 from jaxrl_envs import UsageError
 
 
@@ -66,6 +66,6 @@ def sweep(
         return sweeping.forecast(spec, Folder(out or "."))
 
     def sweep_in(folder: Folder) -> Sweep:
-        return sweeping.start(Launch(folder, Display(progress), callback, out is None), spec)
+        return sweeping.start(launch_in(folder, progress, callback, out is None), spec)
 
     return in_scratch(sweep_in) if out is None else sweep_in(Folder(out))

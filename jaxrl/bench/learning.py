@@ -13,8 +13,8 @@ from jaxrl.bench.census import census
 from jaxrl.bench.timing import Timing
 from jaxrl.engine import devices
 from jaxrl.engine.member import Chunk
-from jaxrl.runs.plan import plan
-from jaxrl.runs.run import Run
+from jaxrl.storage.run import Run
+from jaxrl.training.plan import plan
 
 SIZES = (
     *("algorithm", "environment", "total_steps", "seeds", "shards", "members_per_device"),
@@ -40,7 +40,7 @@ def time_training(
     run = runs[0]
     task = plan(run.population, run.folder, [])[0]
     program = task.program(run.population)
-    members = program.place(task.members(run.population))
+    members = program.place(task.as_arrays(run.population))
     program.compile(["init", "learn"])
     iterations = task.timetable.learning_iterations(0, task.timetable.end)
     counted = functools.partial(census, program.executable("learn"), program.block)

@@ -13,14 +13,15 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxrl import files
 from jaxrl.bench import limits, suite
 from jaxrl.bench.suite import Workload
 from jaxrl.bench.timing import Timing
+from jaxrl.config import toml
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.program import program_for
 from jaxrl.reports.bench_file import BenchFile, Limits, Row
-from jaxrl.runs import files, toml
-from jaxrl.runs.summary import versions
+from jaxrl.storage.summary import versions
 from jaxrl_envs import UsageError
 
 _LONGEST_RUN = 20  # seconds, foreseen from the rung before

@@ -12,7 +12,7 @@ from jaxrl.bench.timing import Timing, time_divided
 from jaxrl.engine import devices, footprint
 from jaxrl.search import random_action
 from jaxrl_envs import Batch
-from jaxrl_envs.batch import Slots
+from jaxrl_envs.batch import BatchState
 
 Carry = tuple[Batch, jax.Array]
 
@@ -34,19 +34,19 @@ def time_environment(
     def vector_step(carry: Carry, keys: jax.Array) -> tuple[Carry, None]:
         envs, total = carry
         if env.competitive:
-            action = random_action(keys[1], env, envs.slots.state)
+            action = random_action(keys[1], env, envs.state.env_state)
         else:
             action = env.action_space.sample(keys[1], (share,))
         envs, step = envs.step(keys[0], action)
         seen = envs.observation.reshape(share, -1).sum(axis=1, dtype=jnp.float32)
         return (envs, total + seen + step.reward), None
 
-    def play(part: tuple[Slots, jax.Array]) -> jax.Array:
-        slots, (seed,) = part
+    def play(part: tuple[BatchState, jax.Array]) -> jax.Array:
+        state, (seed,) = part
         keys = jax.random.split(jaxrl_envs.key(seed), (steps, 2))
-        return jax.lax.scan(vector_step, (Batch(env, slots), jnp.zeros(share)), keys)[0][1]
+        return jax.lax.scan(vector_step, (Batch(env, state), jnp.zeros(share)), keys)[0][1]
 
-    start = jax.jit(lambda seed: Batch.reset(env, jaxrl_envs.key(seed), copies).slots)
+    start = jax.jit(lambda seed: Batch.reset(env, jaxrl_envs.key(seed), copies).state)
     if _STATES_HELD * footprint.bytes_of(start.eval_shape(parts)) > devices.free_memory():
         raise devices.OutOfMemory(f"{copies:,} copies of {name} do not fit in memory.")
     return time_divided(

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from rich.filesize import decimal
 
-from jaxrl.runs.display import short
+from jaxrl.training.display import short
 
 _LINE = "{:<36}{:>8}{:>9}{:>7}{:>8}{:>10}{:>7}{:>7}{:>8}  {}"
 _HEADINGS = (

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
-from jaxrl import presets, statistics
 from jaxrl.agents import ALGORITHMS
+from jaxrl.config import presets, toml
 from jaxrl.engine import hosts
-from jaxrl.runs import toml
-from jaxrl.runs.launch import describe
-from jaxrl.runs.run import Run
+from jaxrl.evaluation import statistics
+from jaxrl.storage.run import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl.sweeps.sweeping import Forecast
 from jaxrl.sweeps.tasks import in_words
+from jaxrl.training.launch import describe
 from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import LIBRARIES, find
 
@@ -123,10 +123,10 @@ def _winner(record: Mapping[str, Any], sweep: Sweep) -> None:
 def forecast(planned: Forecast, as_json: bool) -> None:
     if not hosts.is_primary():
         return
-    spec, population, tasks = planned
+    spec, population, waves = planned
     seeds, groups = spec.base.run.seeds, list[dict[str, Any]]()
     for group in population.groups():
-        own = [task for task in tasks if task.wave.first in group]
+        own = [wave for wave in waves if wave.members.start in group]
         layout, needs = own[0].layout, own[0].footprint
         trials = population.trials[group.start // seeds : group.stop // seeds]
         shared = {k: v for k, v in trials[0].items() if all(t[k] == v for t in trials)}
@@ -154,7 +154,7 @@ def forecast(planned: Forecast, as_json: bool) -> None:
         for g in groups
     ]
     print(
-        describe(population, tasks) + " (the first batch)" * (len(population) < totals["members"])
+        describe(population, waves) + " (the first batch)" * (len(population) < totals["members"])
     )
     print(table([("members", "waves", "memory", "in common"), *rows]))
     print(

@@ -55,7 +55,7 @@ def measure(signature: Signature, eval_episodes: int) -> Footprint:
         default=0,
     )
     # Evaluation is a rollout without the learning, over another number of environments.
-    per_episode = bytes_of(state.slots) // member.agent.num_envs + _widest(policy)
+    per_episode = bytes_of(state.envs) // member.agent.num_envs + _widest(policy)
     working = _LIVE_INTERMEDIATES * max(largest, per_episode * eval_episodes, bytes_of(policy))
     state = state._replace(metric_sums=dict.fromkeys(metrics, fraction))
     return Footprint(

@@ -103,7 +103,7 @@ def is_primary() -> bool:
     return not several() or jax.process_index() == 0
 
 
-def gather(*values: float) -> np.ndarray:
+def all_gather(*values: float) -> np.ndarray:
     """[hosts, values]: what each process says, so that all can come to the same decision."""
     mine = np.array(values, np.float64)
     if not several():
@@ -113,11 +113,11 @@ def gather(*values: float) -> np.ndarray:
 
 
 def least(value: int) -> int:
-    return int(gather(value).min())
+    return int(all_gather(value).min())
 
 
 def wait_for_all() -> None:
-    gather(0)
+    all_gather(0)
 
 
 @contextlib.contextmanager
@@ -126,9 +126,9 @@ def together() -> Iterator[None]:
     try:
         yield
     except Exception:
-        gather(True)
+        all_gather(True)
         raise
-    if failed := np.flatnonzero(gather(False)).tolist():
+    if failed := np.flatnonzero(all_gather(False)).tolist():
         raise UsageError(f"Process {failed[0]} could not go on; its output says why.")
 
 

@@ -16,7 +16,7 @@ from jaxrl.engine import member as one
 from jaxrl.engine.member import Member, Stream
 from jaxrl.learning.loops import Metrics, as_vector
 from jaxrl_envs import Env, UsageError, Wrapper
-from jaxrl_envs.batch import Slots
+from jaxrl_envs.batch import BatchState
 from jaxrl_envs.errors import unknown
 from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import INT32_MAX, Settings
@@ -26,7 +26,7 @@ _ONLY_SHARD = np.int32(0)
 
 class JobState(NamedTuple):
     agent: Any
-    slots: Slots
+    envs: BatchState
     seed: jax.Array
     iteration: jax.Array  # the next one, counted from 0
 
@@ -109,26 +109,26 @@ class Job:
         clock = Clock(state.iteration, jnp.float32(0), warming_up)
         after, metrics = one.iterate(
             Member(self.agent, self.env, state.seed),
-            one.State(state.agent, state.slots, {}),
+            one.State(state.agent, state.envs, {}),
             one.clock_at(clock, state.iteration, self.schedule_iterations),
             _ONLY_SHARD,
         )
-        return JobState(after.agent, after.slots, state.seed, state.iteration + 1), metrics
+        return JobState(after.agent, after.envs, state.seed, state.iteration + 1), metrics
 
     def _tallied_step(self, state: JobState) -> tuple[JobState, Metrics]:
         state, metrics = self._iterate(state, warming_up=False)
-        score, episodes = state.slots.finished_score, state.slots.finished_episodes
-        slots = state.slots._replace(
+        score, episodes = state.envs.finished_score, state.envs.finished_episodes
+        envs = state.envs._replace(
             finished_score=jnp.zeros_like(score), finished_episodes=jnp.zeros_like(episodes)
         )
         ended = {"train_return": score.sum(), "episodes": episodes.sum(dtype=jnp.float32)}
-        return state._replace(slots=slots), _unless_faulty(metrics | ended, state)
+        return state._replace(envs=envs), _unless_faulty(metrics | ended, state)
 
 
 @jax.jit
 def _init(job: Job, seed: jax.Array) -> JobState:
     first = one.init(Member(job.agent, job.env, seed), _ONLY_SHARD, None)
-    state = JobState(first.agent, first.slots, seed, jnp.int32(0))
+    state = JobState(first.agent, first.envs, seed, jnp.int32(0))
     if not (warmup := job.agent.warmup_iterations):
         return state
     return jax.lax.fori_loop(0, warmup, lambda _, state: job._iterate(state, True)[0], state)
@@ -169,7 +169,7 @@ def _evaluate(job: Job, state: JobState, seed: jax.Array, episodes: int) -> jax.
 
 def _unless_faulty(results: Any, state: JobState) -> Any:
     """NaN once the environment has given what would stop a run, as a pure function cannot raise."""
-    return jax.tree.map(lambda x: jnp.where((state.slots.fault > 0).any(), jnp.nan, x), results)
+    return jax.tree.map(lambda x: jnp.where((state.envs.fault > 0).any(), jnp.nan, x), results)
 
 
 def _means(sums: Metrics, iterations: ArrayLike) -> Metrics:

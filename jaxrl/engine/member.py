@@ -12,7 +12,7 @@ import jaxrl_envs
 from jaxrl.agents.agent import Agent, Clock
 from jaxrl.learning.loops import Metrics, as_vector
 from jaxrl_envs import Batch, Env, faults
-from jaxrl_envs.batch import Slots
+from jaxrl_envs.batch import BatchState
 
 
 class Stream(enum.IntEnum):
@@ -66,7 +66,7 @@ class State(NamedTuple):
     """Everything that training changes."""
 
     agent: Any
-    slots: Slots
+    envs: BatchState
     metric_sums: Metrics  # since the last row of metrics
 
 
@@ -101,17 +101,15 @@ def init(member: Member, shard: jax.Array, policy: Any) -> State:
         agent = member.agent.with_policy(agent, policy)
     envs = Batch.reset(member.env, member.key(Stream.RESETS, shard), member.agent.num_envs)
     # A weak type would become a strong one in the loop, and cost a second trace.
-    state: State = jax.tree.map(_strongly_typed, State(agent, envs.slots, {}))
+    state: State = jax.tree.map(_strongly_typed, State(agent, envs.state, {}))
     return state
 
 
 @jax.jit
 def iterate(member: Member, state: State, clock: Clock, shard: jax.Array) -> tuple[State, Metrics]:
     key = member.key(Stream.TRAINING, shard, clock.iteration)
-    agent, envs, metrics = member.agent.step(
-        key, state.agent, Batch(member.env, state.slots), clock
-    )
-    return state._replace(agent=agent, slots=envs.slots), metrics
+    agent, envs, metrics = member.agent.step(key, state.agent, Batch(member.env, state.envs), clock)
+    return state._replace(agent=agent, envs=envs.state), metrics
 
 
 def clock_at(clock: Clock, iteration: jax.Array, schedule_iterations: Any) -> Clock:
@@ -138,10 +136,10 @@ def advance(
         first = chunk.start + number * block
         return jax.lax.fori_loop(0, block, lambda i, carry: one_iteration(first + i, carry), carry)
 
-    tallies = (state.metric_sums, state.slots.finished_score, state.slots.finished_episodes)
+    tallies = (state.metric_sums, state.envs.finished_score, state.envs.finished_episodes)
     sums, score, episodes = jax.tree.map(lambda x: jnp.where(chunk.begins_row, 0, x), tallies)
-    slots = state.slots._replace(finished_score=score, finished_episodes=episodes)
-    carry, start = (State(state.agent, slots, {}), as_vector(sums, names)), chunk.start
+    envs = state.envs._replace(finished_score=score, finished_episodes=episodes)
+    carry, start = (State(state.agent, envs, {}), as_vector(sums, names)), chunk.start
     if block > 1:
         blocks = (chunk.stop - start) // block
         carry, start = jax.lax.fori_loop(0, blocks, one_block, carry), start + blocks * block
@@ -153,10 +151,10 @@ def advance(
     return state, Report(
         policy,
         clock.mean(state.metric_sums),
-        clock.sum(state.slots.finished_score.sum()),
-        clock.sum(state.slots.finished_episodes.sum(dtype=jnp.float32)),
+        clock.sum(state.envs.finished_score.sum()),
+        clock.sum(state.envs.finished_episodes.sum(dtype=jnp.float32)),
         clock.sum(spoilt) == 0,
-        functools.reduce(jax.lax.pmax, clock.shard_axes, faults.worst(state.slots.fault)),
+        functools.reduce(jax.lax.pmax, clock.shard_axes, faults.worst(state.envs.fault)),
     )
 
 

@@ -12,13 +12,13 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxrl.agents.agent import Agent, Clock
-from jaxrl.agents.episodes import Episodes
 from jaxrl.engine import devices, hosts
 from jaxrl.engine import member as one
 from jaxrl.engine.allocator import giving_memory_back
 from jaxrl.engine.footprint import measure
 from jaxrl.engine.layout import CPU_CACHE_BYTES, Layout
 from jaxrl.engine.member import Chunk, Member, Report, Signature, State, Stream
+from jaxrl.learning.episodes import Episodes
 
 _EACH = PartitionSpec(("members", "shards"))
 

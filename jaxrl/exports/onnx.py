@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from jaxrl.exports.stablehlo import as_function
-from jaxrl.runs.policy import Policy
+from jaxrl.storage.policy import Policy
 from jaxrl_envs import UsageError
 
 _OPSET, _IR_VERSION = 18, 8

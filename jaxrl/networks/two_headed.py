@@ -45,7 +45,7 @@ class TwoHeadedSettings(Settings):
         return self
 
 
-class Guide(NamedTuple):
+class PolicyValueNet(NamedTuple):
     """The policy of a searching agent."""
 
     params: Any
@@ -61,29 +61,29 @@ class TwoHeaded:
     space: Space
     actions: int
 
-    def init(self, key: jax.Array, board: Board | None) -> Guide:
+    def init(self, key: jax.Array, board: Board | None) -> PolicyValueNet:
         example = self._inputs(blank(self.space), None)
         params = checked_parameters(self._module, self.actions + 1, key, example)
         is_normalised = self.settings.normalize_observations and can_normalise(self.space)
-        return Guide(
+        return PolicyValueNet(
             params,
             Normaliser.init(self.space.shape) if is_normalised and not self._sees_a_grid else None,
             jnp.array(board.cells if board else (NO_CELL,) * self.actions, jnp.int32),
         )
 
-    def apply(self, guide: Guide, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def apply(self, net: PolicyValueNet, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The logits, and the value head before it is scaled."""
-        inputs = self._inputs(observations, guide.normaliser)
-        outputs = jnp.asarray(self._module.apply({"params": guide.params}, inputs))
+        inputs = self._inputs(observations, net.normaliser)
+        outputs = jnp.asarray(self._module.apply({"params": net.params}, inputs))
         return outputs[:, :-1], outputs[:, -1]
 
     def without_taken_cells(
-        self, guide: Guide, observations: jax.Array, logits: jax.Array
+        self, net: PolicyValueNet, observations: jax.Array, logits: jax.Array
     ) -> jax.Array:
         if not self._sees_a_grid or observations.shape[-1] < 2:
             return logits
         taken = jnp.float32(observations[..., :2]).sum(axis=-1).reshape(observations.shape[0], -1)
-        needs = jax.nn.one_hot(guide.cells, taken.shape[1], dtype=jnp.float32)
+        needs = jax.nn.one_hot(net.cells, taken.shape[1], dtype=jnp.float32)
         return jnp.where(taken @ needs.T > 0, _RULED_OUT, logits)
 
     def _inputs(self, observations: jax.Array, normaliser: Normaliser | None) -> jax.Array:

@@ -37,7 +37,7 @@ class ReplaySettings(UpdateSettings):
 
 @dataclasses.dataclass(frozen=True)
 class ReplayBuffer:
-    """An agent's use of a ring of steps."""
+    """An agent's use of a circular buffer of steps."""
 
     settings: ReplaySettings
     observation_space: Space
@@ -47,7 +47,7 @@ class ReplayBuffer:
     history: History
 
     @functools.cached_property
-    def ring(self) -> Replay:
+    def storage(self) -> Replay:
         space, size = self.observation_space, self.rollout_steps * self.num_envs
         rollouts = -(-self.settings.replay_capacity // size) if self.settings.replay else 1
         if rollouts * self.rollout_steps < self.history.turns:
@@ -61,7 +61,11 @@ class ReplayBuffer:
 
     @property
     def overlaps(self) -> bool:
-        can = self.settings.updates == 1 and type(self.ring) is Replay and self.ring.rollouts > 1
+        can = (
+            self.settings.updates == 1
+            and type(self.storage) is Replay
+            and self.storage.rollouts > 1
+        )
         return self.settings.overlap and can
 
     def add_and_sample(
@@ -77,13 +81,13 @@ class ReplayBuffer:
         One draw for all of an iteration's updates keeps replay out of their loop.
         """
         sample = functools.partial(
-            self.ring.sample,
+            self.storage.sample,
             shape=(self.settings.updates, self.settings.batch_size),
             n_step=self.settings.n_step,
             gamma=gamma,
             turns=self.history.turns,
         )
-        after = self.ring.add(stored, rollout, iteration)
+        after = self.storage.add(stored, rollout, iteration)
         if not self.overlaps:
             return after, sample(after, key, iteration)
         # Without the rollout being replaced, both hold the same. A CPU would copy the earlier one.

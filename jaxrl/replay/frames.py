@@ -34,7 +34,7 @@ class FrameReplay(Replay):
 
     @property
     def _laps(self) -> int:
-        """A period may hold steps of two laps of the ring, which then need a row each."""
+        """A period may hold steps of two laps of the buffer, which then need a row each."""
         return min(self.history.truncation_gap, 2)
 
     @property
@@ -48,36 +48,36 @@ class FrameReplay(Replay):
         frames = jnp.zeros((rows, math.prod(space.shape) // self._stack), space.dtype)
         return super().empty() | {"frames": frames}
 
-    def add(self, ring: Columns, rollout: Transition, iteration: jax.Array) -> Columns:
-        stored = ring["frames"]
+    def add(self, stored: Columns, rollout: Transition, iteration: jax.Array) -> Columns:
+        frames = stored["frames"]
         seen, led_to = (
             observations.reshape(self.rollout_size, self._stack, -1)[:, -1]
             for observations in (rollout.observation, rollout.next_observation)
         )
         ages = jnp.arange(self.rollout_size, dtype=jnp.int32)[::-1]
         rows = self._next_row(ages, rollout.truncated.ravel(), iteration)
-        rows = jnp.where(rows < self._slots, len(stored), rows)  # it is another step's own frame
-        frames = self._write(stored, seen, iteration).at[rows].set(led_to, mode="drop")
-        return super().add(ring, rollout, iteration) | {"frames": frames}
+        rows = jnp.where(rows < self._slots, len(frames), rows)  # it is another step's own frame
+        frames = self._write(frames, seen, iteration).at[rows].set(led_to, mode="drop")
+        return super().add(stored, rollout, iteration) | {"frames": frames}
 
     def _observations(
-        self, ring: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
+        self, stored: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        truncated = self._read(ring, "ending", last_age, iteration) == TRUNCATED
+        truncated = self._read(stored, "ending", last_age, iteration) == TRUNCATED
         following = self._next_row(last_age, truncated, iteration)
-        after = jnp.column_stack([self._stack_rows(ring, last_age, iteration)[:, 1:], following])
+        after = jnp.column_stack([self._stack_rows(stored, last_age, iteration)[:, 1:], following])
         shape = (len(age), *self.observation_space.shape)
         return (
-            take(ring["frames"], self._stack_rows(ring, age, iteration)).reshape(shape),
-            take(ring["frames"], after).reshape(shape),
+            take(stored["frames"], self._stack_rows(stored, age, iteration)).reshape(shape),
+            take(stored["frames"], after).reshape(shape),
         )
 
-    def _stack_rows(self, ring: Columns, age: jax.Array, iteration: jax.Array) -> jax.Array:
+    def _stack_rows(self, stored: Columns, age: jax.Array, iteration: jax.Array) -> jax.Array:
         """[samples, stack]: the frames up to a step, with its episode's first for any before."""
         held = (jnp.minimum(iteration, self._places - 1) + 1) * self.rollout_size
         back = jnp.arange(self._stack, dtype=jnp.int32)
         earlier = age[:, None] + (back + 1) * self.num_envs
-        ends = self._read(ring, "ending", jnp.minimum(earlier, held - 1), iteration) > 0
+        ends = self._read(stored, "ending", jnp.minimum(earlier, held - 1), iteration) > 0
         reach = jnp.where(ends | (earlier >= held), back, self._stack).min(axis=1, keepdims=True)
         return self._slot(age[:, None] + jnp.minimum(back[::-1], reach) * self.num_envs, iteration)
 

@@ -1,4 +1,4 @@
-"""A ring of searched positions, whose value targets are revised as their games go on."""
+"""A circular buffer of searched positions, whose value targets are revised as their games go on."""
 
 from typing import NamedTuple, Self
 
@@ -34,7 +34,7 @@ class Positions(NamedTuple):
         """Store this iteration's rollout in place of the oldest, and pass its news back in time."""
         steps, new = len(self.target), len(rollout.target)
         start = iteration % (steps // new) * new
-        ring: Self = jax.tree.map(
+        stored: Self = jax.tree.map(
             lambda old, rows: jax.lax.dynamic_update_slice_in_dim(old, rows, start, 0),
             self,
             rollout,
@@ -46,9 +46,9 @@ class Positions(NamedTuple):
 
         ages = jnp.arange(1, min(steps, new + longest_game), dtype=jnp.int32)
         earlier = (start + new - 1 - ages) % steps
-        parts = take(ring.own_part, earlier), take(ring.carry, earlier)
+        parts = take(stored.own_part, earlier), take(stored.carry, earlier)
         _, targets = jax.lax.scan(revise, rollout.target[-1], parts)
-        return ring._replace(target=ring.target.at[earlier].set(targets, unique_indices=True))
+        return stored._replace(target=stored.target.at[earlier].set(targets, unique_indices=True))
 
     def sample(
         self, key: jax.Array, steps_taken: jax.Array, size: int

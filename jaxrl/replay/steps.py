@@ -1,4 +1,4 @@
-"""A ring of rollouts, sampled as n-step transitions.
+"""A circular buffer of rollouts, sampled as n-step transitions.
 
 The write position follows from the iteration, which a whole population shares. A position of each
 member's own would turn the in-place write into a scatter under `vmap`.
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
-    """The shape of a ring, and what can be done with one. A step's *age* is 0 for the newest.
+    """The shape of a buffer, and what can be done with it. A step's *age* is 0 for the newest.
 
     Steps lie in order of time and then of environment, so an episode's next is `num_envs` on.
     """
@@ -63,16 +63,16 @@ class Replay:
     def empty(self) -> Columns:
         return self.table.empty(self._slots)
 
-    def add(self, ring: Columns, rollout: Transition, iteration: jax.Array) -> Columns:
+    def add(self, stored: Columns, rollout: Transition, iteration: jax.Array) -> Columns:
         """Store the rollout of this iteration, counted from 0, in place of the oldest."""
         ending = TERMINATED * rollout.terminated + TRUNCATED * rollout.truncated
         values = rollout._asdict() | {"ending": ending}
         new = self.table.columns({name: x.reshape(-1, *x.shape[2:]) for name, x in values.items()})
-        return ring | {name: self._write(ring[name], x, iteration) for name, x in new.items()}
+        return stored | {name: self._write(stored[name], x, iteration) for name, x in new.items()}
 
     def sample(
         self,
-        ring: Columns,
+        stored: Columns,
         key: jax.Array,
         iteration: jax.Array,
         *,
@@ -82,19 +82,19 @@ class Replay:
         turns: int = 1,
         spared_rollouts: int = 0,
     ) -> Sample:
-        """Uniform samples, after this iteration's `add`. A full ring's oldest can be spared.
+        """Uniform samples, after this iteration's `add`. A full buffer's oldest can be spared.
 
         A window stops early where its episode ends or the stored steps do. Where players with
         rewards of their own take `turns`, a step is a whole round, from one player's side.
         """
 
         def read(name: str, ages: jax.Array) -> jax.Array:
-            return self._read(ring, name, ages, iteration)
+            return self._read(stored, name, ages, iteration)
 
         rollouts = jnp.minimum(iteration, self.rollouts - spared_rollouts - 1) + 1
-        stored = rollouts * self.rollout_size
-        unanswered = jnp.minimum((turns - 1) * self.num_envs, stored - 1) if turns > 1 else 0
-        age = jax.random.randint(key, shape, unanswered, stored, jnp.int32).ravel()
+        held = rollouts * self.rollout_size
+        unanswered = jnp.minimum((turns - 1) * self.num_envs, held - 1) if turns > 1 else 0
+        age = jax.random.randint(key, shape, unanswered, held, jnp.int32).ravel()
         offsets = jnp.arange(n_step * turns, dtype=jnp.int32)[:, None]
         ages = age - offsets * self.num_envs
         window = jnp.maximum(ages, 0)
@@ -107,7 +107,7 @@ class Replay:
             last = jnp.where(terminated | (rounds == 0), last, rounds * turns - 1)
         powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
         rewards = powers[:-1, None] * read("reward", window[turns - 1 :: turns])
-        before, after = self._observations(ring, age, age - last * self.num_envs, iteration)
+        before, after = self._observations(stored, age, age - last * self.num_envs, iteration)
         sample = Sample(
             before,
             read("action", age),
@@ -123,16 +123,16 @@ class Replay:
         return dict.fromkeys(("observation", "next_observation"), self.observation_space)
 
     def _observations(
-        self, ring: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
+        self, stored: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """What was seen before one step, and after another."""
-        before = self._read(ring, "observation", age, iteration)
-        return before, self._read(ring, "next_observation", last_age, iteration)
+        before = self._read(stored, "observation", age, iteration)
+        return before, self._read(stored, "next_observation", last_age, iteration)
 
     @property
     def _doubled(self) -> int:
         """XLA's CPU compiler copies a whole array to write one element. So a lone step is written
-        twice, into a ring with room to spare."""
+        twice, into a buffer with room to spare."""
         return int(self.rollout_size == 1)
 
     @property
@@ -148,8 +148,8 @@ class Replay:
         start = iteration % self._places * self.rollout_size
         return write(column, jnp.concatenate([new] * (1 + self._doubled)), start)
 
-    def _read(self, ring: Columns, name: str, age: jax.Array, iteration: jax.Array) -> jax.Array:
-        return self.table.read(ring, name, self._slot(age, iteration))
+    def _read(self, stored: Columns, name: str, age: jax.Array, iteration: jax.Array) -> jax.Array:
+        return self.table.read(stored, name, self._slot(age, iteration))
 
     def _slot(self, age: jax.Array, iteration: jax.Array) -> jax.Array:
         slot = (iteration % self._places + 1) * self.rollout_size - 1 - age

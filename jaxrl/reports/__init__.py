@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""Every picture and page: curves, animations and the HTML reports."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
-from jaxrl.runs import files
+from jaxrl import files
 from jaxrl_envs import UsageError
 
 MAX_BYTES = 2**22

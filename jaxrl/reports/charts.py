@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from jaxrl import statistics
-from jaxrl.reports.contenders import Contender
+from jaxrl.evaluation import statistics
+from jaxrl.reports.comparisons import Variant
 
 # Okabe and Ito's colours, which stay distinct to colour-blind readers, with grey for their yellow.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7f7f7f", "#000000")
@@ -29,12 +29,12 @@ class Effect(NamedTuple):
     chart: str
 
 
-def curves(contenders: Sequence[Contender], against: str) -> str:
+def curves(variants: Sequence[Variant], against: str) -> str:
     """The mean evaluation against `steps` or `seconds`, with its interval."""
     figure, axes = _figure(5.4, 3.3)
     seen: list[float] = []
-    for contender, colour in zip(contenders, COLOURS, strict=False):
-        seeds = list(contender.seeds.values())
+    for variant, colour in zip(variants, COLOURS, strict=False):
+        seeds = list(variant.seeds.values())
         at = max((getattr(seed, against) for seed in seeds), key=len)
         if not at.size:
             continue
@@ -47,17 +47,17 @@ def curves(contenders: Sequence[Contender], against: str) -> str:
                 at,
                 getattr(seed, against),
                 seed.returns,
-                right=contender.floor if np.isnan(seed.score) else None,
+                right=variant.floor if np.isnan(seed.score) else None,
             )
             if seed.returns.size
-            else np.full(len(at), contender.floor)
+            else np.full(len(at), variant.floor)
             for seed in seeds
         ]
         mean, low, high = statistics.mean_with_interval(np.array(lines))
         seen += [np.min(lines), np.max(lines)]
         axes.plot(at, mean, color=colour, marker="o" if len(at) < 3 else "", linewidth=1.6)
         if len(seeds) >= _SEEDS_FOR_A_BAND:
-            alpha = 0.25 / len(contenders) ** 0.6
+            alpha = 0.25 / len(variants) ** 0.6
             axes.fill_between(at, low, high, color=colour, alpha=alpha, linewidth=0)
     label = "environment steps" if against == "steps" else "seconds of training"
     axes.set(xlabel=label, ylabel="greedy return", xlim=(0, None), ylim=_around(seen))
@@ -66,29 +66,27 @@ def curves(contenders: Sequence[Contender], against: str) -> str:
     return svg_url(figure)
 
 
-def intervals(contenders: Sequence[Contender]) -> str:
+def intervals(variants: Sequence[Variant]) -> str:
     """Each one's interquartile mean and its interval, over its seeds' scores."""
-    figure, axes = _figure(9, 0.9 + 0.32 * len(contenders))
-    for row, (contender, colour) in enumerate(zip(contenders, COLOURS, strict=False)):
-        scores = np.sort(contender.scores)
+    figure, axes = _figure(9, 0.9 + 0.32 * len(variants))
+    for row, (variant, colour) in enumerate(zip(variants, COLOURS, strict=False)):
+        scores = np.sort(variant.scores)
         shown = scores[np.unique(np.linspace(0, len(scores) - 1, _MOST_POINTS).astype(int))]
-        value, low, high = contender.iqm
+        value, low, high = variant.iqm
         axes.plot(
             [low, high], [row, row], color=colour, linewidth=9, alpha=0.35, solid_capstyle="butt"
         )
         axes.plot(shown, np.full(len(shown), row), ".", color=colour, markersize=4, alpha=0.7)
         axes.plot(value, row, "|", color=colour, markersize=15, markeredgewidth=2.5)
-    axes.set_yticks(
-        range(len(contenders)), [_short(c.name, 36) for c in contenders], parse_math=False
-    )
-    axes.set(xlabel="final return", ylim=(len(contenders) - 0.5, -0.5))
-    axes.set_xlim(_around([score for each in contenders for score in each.scores]))
+    axes.set_yticks(range(len(variants)), [_short(c.name, 36) for c in variants], parse_math=False)
+    axes.set(xlabel="final return", ylim=(len(variants) - 0.5, -0.5))
+    axes.set_xlim(_around([score for each in variants for score in each.scores]))
     return svg_url(figure)
 
 
-def effect(setting: str, contenders: Sequence[Contender]) -> Effect:
-    """Each configuration's mean score against one setting, and the mean at each of its levels."""
-    having = [each for each in contenders if setting in each.settings and not each.is_retrial]
+def effect(setting: str, variants: Sequence[Variant]) -> Effect:
+    """Each variant's mean score against one setting, and the mean at each of its levels."""
+    having = [each for each in variants if setting in each.settings and not each.is_retrial]
     values, means = (
         [each.settings[setting] for each in having],
         [each.scores.mean() for each in having],
@@ -115,23 +113,23 @@ def effect(setting: str, contenders: Sequence[Contender]) -> Effect:
     return Effect(setting, _share(setting, having), svg_url(figure))
 
 
-def _share(setting: str, contenders: Sequence[Contender]) -> float:
+def _share(setting: str, variants: Sequence[Variant]) -> float:
     """Of the variance, the part that one setting explains.
 
     Seeds count as independent only where each level meets the same other settings, as in a grid.
-    Elsewhere a configuration's seeds share the effects of all its settings, and count as one.
+    Elsewhere a variant's seeds share the effects of all its settings, and count as one.
     """
-    values = [each.settings[setting] for each in contenders]
+    values = [each.settings[setting] for each in variants]
     levels = {value: index for index, value in enumerate(dict.fromkeys(values))}
     level, others = np.array([levels[value] for value in values]), [Counter[Any]() for _ in levels]
-    for index, each in zip(level, contenders, strict=True):
+    for index, each in zip(level, variants, strict=True):
         others[index][frozenset((each.settings | {setting: None}).items()), each.code] += 1
     if all(each == others[0] for each in others):
-        scores = [each.scores for each in contenders]
+        scores = [each.scores for each in variants]
         of_seeds = np.repeat(level, [len(each) for each in scores])
         if len(of_seeds) > len(levels):
             return statistics.explained_share(np.concatenate(scores), of_seeds)
-    means = np.array([each.scores.mean() for each in contenders])
+    means = np.array([each.scores.mean() for each in variants])
     if all(isinstance(value, float) for value in values) and 2 * len(levels) > len(values) > 2:
         return statistics.share_along(means, np.array(values))
     return statistics.explained_share(means, level)

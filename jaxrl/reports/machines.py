@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from jaxrl.reports import bench_file, charts, page
 from jaxrl.reports.bench_file import BenchFile
-from jaxrl.runs.display import short
+from jaxrl.training.display import short
 from jaxrl_envs import UsageError
 
 MOST_FILES = len(charts.COLOURS)

@@ -7,10 +7,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from jaxrl import statistics
+from jaxrl.evaluation import statistics
 from jaxrl.reports import charts
-from jaxrl.reports.contenders import Contender, Field, Seed, fields
-from jaxrl.runs.run import Run
+from jaxrl.reports.comparisons import Comparison, Seed, Variant, comparisons
+from jaxrl.storage.run import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError
 
@@ -18,15 +18,21 @@ _MOST_EFFECTS = 12
 
 
 def html(runs: Sequence[Run], animate: Callable[[Seed], bytes]) -> str:
-    found = fields(runs)
-    firsts = {field.environment: field for field in reversed(found)}  # each animation compiles
+    found = comparisons(runs)
+    firsts = {
+        comparison.environment: comparison for comparison in reversed(found)
+    }  # each animation compiles
     return filled(
         "report.html",
         title=", ".join(dict.fromkeys(run.population.title for run in runs)),
         sections=[
-            _section(field)
-            | (_animation(field, animate) if field is firsts[field.environment] else {})
-            for field in found
+            _section(comparison)
+            | (
+                _animation(comparison, animate)
+                if comparison is firsts[comparison.environment]
+                else {}
+            )
+            for comparison in found
         ],
         sources=[_source(run) for run in runs],
     )
@@ -39,30 +45,32 @@ def filled(template: str, **values: Any) -> str:
     return pages.get_template(template).render(colours=charts.COLOURS, **values)
 
 
-def _leader(field: Field) -> Contender:
+def _leader(comparison: Comparison) -> Variant:
     """A trial's own score helped to choose it, so it does not lead if it was tried again."""
     unbiased = (
-        c for c in field.contenders if not isinstance(next(iter(c.seeds.values())).run, Sweep)
+        c for c in comparison.variants if not isinstance(next(iter(c.seeds.values())).run, Sweep)
     )
-    return next(unbiased, field.contenders[0])
+    return next(unbiased, comparison.variants[0])
 
 
-def _animation(field: Field, animate: Callable[[Seed], bytes]) -> dict[str, Any]:
-    seed = max(_leader(field).seeds.values(), key=lambda s: np.nan_to_num(s.score, nan=-np.inf))
+def _animation(comparison: Comparison, animate: Callable[[Seed], bytes]) -> dict[str, Any]:
+    seed = max(
+        _leader(comparison).seeds.values(), key=lambda s: np.nan_to_num(s.score, nan=-np.inf)
+    )
     try:
         return {"best_seed": seed, "animation": charts.data_url("image/gif", animate(seed))}
     except UsageError as error:
         return {"no_animation": str(error)}
 
 
-def _section(field: Field) -> dict[str, Any]:
-    retrials = [each for each in field.contenders if each.is_retrial]
-    searched = [each for each in field.contenders if not each.is_retrial]
+def _section(comparison: Comparison) -> dict[str, Any]:
+    retrials = [each for each in comparison.variants if each.is_retrial]
+    searched = [each for each in comparison.variants if not each.is_retrial]
     shown = (retrials + searched)[: len(charts.COLOURS)]
-    effects = [charts.effect(setting, searched) for setting in field.varied[:_MOST_EFFECTS]]
+    effects = [charts.effect(setting, searched) for setting in comparison.varied[:_MOST_EFFECTS]]
     return {
-        "field": field,
-        "leader": _leader(field),
+        "comparison": comparison,
+        "leader": _leader(comparison),
         "shown": shown,
         "curves": {against: charts.curves(shown, against) for against in ("steps", "seconds")},
         "intervals": charts.intervals(shown),
@@ -72,10 +80,10 @@ def _section(field: Field) -> dict[str, Any]:
                 for b in shown
             ]
             for a in shown
-            if field.is_ranked
+            if comparison.is_ranked
         ],
         "effects": sorted(effects, key=lambda effect: -np.nan_to_num(effect.share)),
-        "diverged": sum(each.diverged for each in field.contenders),
+        "diverged": sum(each.diverged for each in comparison.variants),
     }
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.search.rules import LEAST_PRIOR, Rule, completed_values
-from jaxrl.search.tree import Forest, Nodes, Result, first_best, record_size
+from jaxrl.search.tree import Nodes, Result, Trees, first_best, record_size
 from jaxrl_envs import Discrete, Env, UsageError
 from jaxrl_envs.batch import step_each
 from jaxrl_envs.settings import INT32_MAX
@@ -53,26 +53,26 @@ def plan(
     root_noise = rule.draw_noise(noise_key, roots.legal) if noise is None else noise.T
     roots = roots._replace(prior=rule.root_prior(roots.prior, root_noise))
 
-    def simulate(done: jax.Array, forest: Forest) -> Forest:
+    def simulate(done: jax.Array, trees: Trees) -> Trees:
         step_key, evaluate_key = jax.random.split(jax.random.fold_in(key, done))
-        first = rule.choose_at_root(forest.roots, root_noise, simulations)
-        forest = forest._replace(roots=forest.roots._replace(action=first))
-        parent, action = forest.descend()
+        first = rule.choose_at_root(trees.roots, root_noise, simulations)
+        trees = trees._replace(roots=trees.roots._replace(action=first))
+        parent, action = trees.select()
 
-        before = forest.states_at(parent)
+        before = trees.states_at(parent)
         step = step_each(step_key, env, before, action)
         discount = jnp.where(step.terminated, 0, gamma * side(env, before, step.state))
         new = _new_nodes(evaluate_key, env, step.state, evaluate)._replace(
             parent=jnp.float32(parent), reward=step.reward, discount=discount
         )
-        forest = forest.attach(done + 1, new, step.state, action, step.done)
+        trees = trees.expand(done + 1, new, step.state, action, step.done)
 
         gain = step.reward + jnp.where(step.terminated, 0, discount * new.value)
-        return forest.ascend(Result(parent, gain, gain), rule.choose)
+        return trees.back_up(Result(parent, gain, gain), rule.choose)
 
     if simulations:
-        forest = Forest.plant(roots, states, simulations)
-        roots = jax.lax.fori_loop(np.int32(0), np.int32(simulations), simulate, forest).roots
+        trees = Trees.rooted_at(roots, states, simulations)
+        roots = jax.lax.fori_loop(np.int32(0), np.int32(simulations), simulate, trees).roots
         action, weights = rule.conclude(play_key, roots, root_noise)
     else:
         action, weights = first_best(roots.prior), roots.prior

@@ -63,7 +63,7 @@ def record_size(actions: int) -> int:
     return _SCALARS + 3 * actions
 
 
-class Forest(NamedTuple):
+class Trees(NamedTuple):
     """Node n of tree t is in row n × batch + t. Simulation i adds node i + 1 to every tree."""
 
     roots: Nodes
@@ -72,7 +72,7 @@ class Forest(NamedTuple):
     states: Any  # [rows, ...]
 
     @classmethod
-    def plant(cls, roots: Nodes, states: Any, simulations: int) -> Self:
+    def rooted_at(cls, roots: Nodes, states: Any, simulations: int) -> Self:
         actions, batch = roots.prior.shape
         rows = (simulations + 1) * batch
         return cls(
@@ -84,7 +84,7 @@ class Forest(NamedTuple):
             ),
         )
 
-    def descend(self) -> tuple[jax.Array, jax.Array]:
+    def select(self) -> tuple[jax.Array, jax.Array]:
         """In each tree, the node that tries an action with no child yet, and that action."""
         Walk = tuple[jax.Array, jax.Array, jax.Array]
 
@@ -104,7 +104,7 @@ class Forest(NamedTuple):
     def states_at(self, node: jax.Array) -> Any:
         return jax.tree.map(lambda table: _take(table, self._row(node)), self.states)
 
-    def attach(
+    def expand(
         self, number: jax.Array, new: Nodes, states: Any, action: jax.Array, is_final: jax.Array
     ) -> Self:
         """Add node `number`. A final one is not linked, so no path leads on from it."""
@@ -125,7 +125,7 @@ class Forest(NamedTuple):
             ),
         )
 
-    def ascend(self, result: Result, choose: Callable[[Nodes], jax.Array]) -> Self:
+    def back_up(self, result: Result, choose: Callable[[Nodes], jax.Array]) -> Self:
         """Pass results up to the roots. Each node on the way chooses its next action."""
         trees = jnp.arange(len(result.node), dtype=jnp.int32)
         records, result = self._climb(self.records, result, trees, choose)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl import statistics
-from jaxrl.runs import metrics, toml
-from jaxrl.runs.code import Code
-from jaxrl.runs.folder import Folder
-from jaxrl.runs.policy import Policy
-from jaxrl.runs.run import Run
+from jaxrl.config import toml
+from jaxrl.config.code import Code
+from jaxrl.evaluation import statistics
+from jaxrl.storage import metrics
+from jaxrl.storage.folder import Folder
+from jaxrl.storage.policy import Policy
+from jaxrl.storage.run import Run
 from jaxrl.sweeps import tasks
 from jaxrl.sweeps.spec import SweepSettings, split
 from jaxrl_envs import UsageError
@@ -77,11 +78,6 @@ class Sweep(Run):
                 folder = self.folder.winner if is_own else Folder(self.path / f"best-{best.number}")
                 winners.append(Winner(best, folder))
         return winners
-
-    @functools.cached_property
-    def best(self) -> Run | None:
-        """The winner, trained again on fresh seeds. None until then, or if there is none."""
-        return self.finished_run(self.folder.winner)
 
     def choose(self, member: int | None) -> tuple[Run, int]:
         """Until the winner has been trained again, its own trial stands in for it."""

@@ -4,13 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from jaxrl.runs import toml
-from jaxrl.runs.config import NAMES, Config
-from jaxrl.runs.folder import Folder
-from jaxrl.runs.settings import MAX_MEMBERS
-from jaxrl.runs.timetable import Timetable
+from jaxrl.config import toml
+from jaxrl.config.config import NAMES, Config
+from jaxrl.config.settings import MAX_MEMBERS
 from jaxrl.sweeps import space, tasks
 from jaxrl.sweeps.space import MAX_TRIALS, Choices, Dimension
+from jaxrl.training.timetable import Timetable
 from jaxrl_envs import UsageError, count, fixed
 from jaxrl_envs.errors import unknown
 from jaxrl_envs.random import MAX_SEED
@@ -79,11 +78,11 @@ class Spec:
     def task_dimensions(self) -> dict[str, Dimension]:
         return tasks.task_of(self.dimensions, self.base.document, self.settings.rank_across)
 
-    def as_toml(self, folder: Folder) -> str:
+    def as_toml(self) -> str:
         """A sweep file with every setting, which repeats the sweep."""
         own = "".join(toml.line(*item) + "\n" for item in self.settings.values().items())
         search = [toml.line(name, _entry(dimension)) for name, dimension in self.dimensions.items()]
-        return f"{own}\n{self.base.as_toml(folder)}\n[search]\n" + "\n".join(search) + "\n"
+        return f"{own}\n{self.base.as_toml(stored=True)}\n[search]\n" + "\n".join(search) + "\n"
 
 
 def split(document: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:

@@ -9,20 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxrl import statistics
+from jaxrl import files
+from jaxrl.config import encoders
+from jaxrl.config.code import Code
+from jaxrl.config.config import Config
+from jaxrl.config.population import Population
 from jaxrl.engine import hosts
-from jaxrl.runs import encoders, files
-from jaxrl.runs.code import Code
-from jaxrl.runs.config import Config
-from jaxrl.runs.folder import Folder
-from jaxrl.runs.launch import Launch
-from jaxrl.runs.plan import Task, checkpoints_to_keep, plan
-from jaxrl.runs.population import Population
-from jaxrl.runs.run import Run
+from jaxrl.evaluation import statistics
+from jaxrl.storage.folder import Folder
+from jaxrl.storage.run import Run
 from jaxrl.sweeps.proposals import propose
 from jaxrl.sweeps.results import Sweep, Trial
 from jaxrl.sweeps.spec import Spec, split
 from jaxrl.sweeps.tasks import in_words, is_the_usual
+from jaxrl.training.launch import Launch
+from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan
 from jaxrl_envs import UsageError
 
 # Up to a wave of this size, spare places cost the winner's run less than a compilation would.
@@ -30,42 +31,42 @@ _MOST_SHARED_PLACES = 64
 
 
 class Forecast(NamedTuple):
-    """What a sweep would train. For Optuna, `tasks` covers only the first batch."""
+    """What a sweep would train. For Optuna, `waves` covers only the first batch."""
 
     spec: Spec
     population: Population
-    tasks: list[Task]
+    waves: list[PlannedWave]
 
     @property
     def programs(self) -> int:
         """How many training programs would be compiled."""
         population = self.population
-        return len({(population.member(t.wave.first).signature(), t.layout) for t in self.tasks})
+        return len({(population.member(t.members.start).signature(), t.layout) for t in self.waves})
 
 
 def forecast(spec: Spec, folder: Folder) -> Forecast:
     population = Population(spec.base, propose(spec))
-    tasks = plan(population, folder, [])
-    checkpoints_to_keep(spec.base.run.checkpoints, folder, tasks)
-    return Forecast(spec, population, tasks)
+    waves = plan(population, folder, [])
+    checkpoints_to_keep(spec.base.run.checkpoints, folder, waves)
+    return Forecast(spec, population, waves)
 
 
 def start(launch: Launch, spec: Spec) -> Sweep:
     """The same sweep in the same folder resumes."""
     folder = launch.folder
     if hosts.least(folder.config.exists() and folder.sweep.exists()):
-        if not _is_same(_read(folder, spec.base.code), spec, folder):
+        if not _is_same(_read(folder, spec.base.code), spec):
             raise UsageError(f"{folder.path} holds another sweep, which is never overwritten.")
         return resume(launch, spec.base.code)
     with hosts.together():
         folder.require_unused()
-    _, population, tasks = forecast(spec, folder)
+    _, population, waves = forecast(spec, folder)
     texts = {
-        folder.sweep.name: spec.as_toml(folder),
+        folder.sweep.name: spec.as_toml(),
         folder.trials.name: _lines(population.trials),
     }
     with launch.creating(spec.base, texts):
-        return _carry_out(launch, spec, population, tasks)
+        return _carry_out(launch, spec, population, waves)
 
 
 def resume(launch: Launch, code: Code) -> Sweep:
@@ -76,18 +77,21 @@ def resume(launch: Launch, code: Code) -> Sweep:
             launch.display.say(f"{folder.path} has finished.")
             return sweep
         population = Population(spec.base, sweep.population.trials)
-        return _carry_out(launch, spec, population, plan(population, folder, folder.waves()))
+        return _carry_out(launch, spec, population, plan(population, folder, folder.progress()))
 
 
-def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[Task]) -> Sweep:
-    folder, code, done = launch.folder, spec.base.code, list(tasks)
-    launch.execute(population, tasks)
+def _carry_out(
+    launch: Launch, spec: Spec, population: Population, waves: list[PlannedWave]
+) -> Sweep:
+    folder, code, done = launch.folder, spec.base.code, list(waves)
+    searching = dataclasses.replace(launch, finishers=(), has_sequel=True)
+    searching.execute(population, waves)
     while len(population.trials) < spec.settings.trials:
         ranked = [trial.settings for trial in Sweep(folder.path, code).trials]
         population = Population(spec.base, [*population.trials, *propose(spec, ranked)])
-        done += (tasks := plan(population, folder, folder.waves()))
+        done += (waves := plan(population, folder, folder.progress()))
         launch.write(folder.trials, _lines(population.trials))
-        dataclasses.replace(launch, part_of=folder).execute(population, tasks)
+        dataclasses.replace(searching, part_of=folder).execute(population, waves)
 
     sweep = Sweep(folder.path, code)
     launch.write(folder.path / "results.csv", sweep.tidy_csv())
@@ -96,10 +100,10 @@ def _carry_out(launch: Launch, spec: Spec, population: Population, tasks: list[T
         _require_its_own(sweep, trial, place)
         config = population.config(trial.members[0])
         plain = {"seeds": 1, "checkpoints": "auto", "members_per_device": 0}
-        launch.write(place.path.with_suffix(".toml"), config.changed(plain).as_toml(folder))
+        launch.write(place.path.with_suffix(".toml"), config.changed(plain).as_toml(stored=True))
         where = f" with {in_words(trial.task)}" if trial.task else ""
         launch.display.say(f"Trial {trial.number} won{where}. Training it again on fresh seeds.")
-        like = next((task for task in done if trial.members[0] in task.wave.members), None)
+        like = next((wave for wave in done if trial.members[0] in wave.members), None)
         records.append(_record(sweep, trial, _train_again(launch, spec, config, place, like)))
         best = records[-1] if place.path == folder.winner.path else best
     launch.write(
@@ -116,13 +120,13 @@ def _require_its_own(sweep: Sweep, trial: Trial, place: Folder) -> None:
 
 
 def _train_again(
-    launch: Launch, spec: Spec, config: Config, folder: Folder, like: Task | None
+    launch: Launch, spec: Spec, config: Config, folder: Folder, like: PlannedWave | None
 ) -> Run:
     again = dataclasses.replace(launch, folder=folder, callback=None, part_of=launch.folder)
     if hosts.least(folder.config.exists()):
         with again.writing():
             population = Run(folder.path, config.code).population
-            again.finish(population, plan(population, folder, folder.waves()))
+            again.finish(population, plan(population, folder, folder.progress()))
     else:
         fresh = {"seed": config.run.seed + config.run.seeds, "seeds": spec.settings.final_seeds}
         shared = like.layout if like and like.layout.members <= _MOST_SHARED_PLACES else None
@@ -147,10 +151,10 @@ def _record(sweep: Sweep, trial: Trial, run: Run) -> dict[str, Any]:
     }
 
 
-def _is_same(first: Spec, second: Spec, folder: Folder) -> bool:
+def _is_same(first: Spec, second: Spec) -> bool:
     paths = [Path(spec.base.run.encoder) for spec in (first, second) if spec.base.run.encoder]
     weights = {ravel_pytree(encoders.read(path))[0].tobytes() for path in paths}
-    return first.as_toml(folder) == second.as_toml(folder) and len(weights) < 2
+    return first.as_toml() == second.as_toml() and len(weights) < 2
 
 
 def _read(folder: Folder, code: Code) -> Spec:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from jaxrl.runs import toml
+from jaxrl.config import toml
 
 # Whom an evaluation plays, which frames it draws, and what its loss weighs.
 _OF_AN_ALGORITHM = {

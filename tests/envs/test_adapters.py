@@ -8,11 +8,12 @@ import pytest
 import jaxrl
 import jaxrl_envs
 from helpers import TINY
-from jaxrl import UsageError, presets
-from jaxrl.api.configuring import configure
-from jaxrl.runs.folder import Folder
-from jaxrl.runs.plan import plan
-from jaxrl.runs.population import Population
+from jaxrl import UsageError
+from jaxrl.config import presets
+from jaxrl.config.configuring import configure
+from jaxrl.config.population import Population
+from jaxrl.storage.folder import Folder
+from jaxrl.training.plan import plan
 from jaxrl_envs import Batch, Discrete
 
 pytestmark = pytest.mark.extra

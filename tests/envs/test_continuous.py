@@ -34,7 +34,7 @@ def test_each_pendulum_step_equals_gymnasiums():
 
 
 def test_pendulum_starts_are_gymnasiums():
-    starts = jaxrl_envs.Batch.reset(Pendulum(), jaxrl_envs.key(0), 20_000).slots.state
+    starts = jaxrl_envs.Batch.reset(Pendulum(), jaxrl_envs.key(0), 20_000).state.env_state
     np.testing.assert_allclose(
         np.quantile(starts, [0, 0.25, 1], axis=1), np.outer([-1, -0.5, 1], [np.pi, 1]), atol=0.06
     )

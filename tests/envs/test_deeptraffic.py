@@ -225,9 +225,9 @@ def test_cars_take_turns_and_each_is_paid_for_its_own_round():
     env = jaxrl_envs.make("deeptraffic", cars=3, frames=64, action_cost=0.25)
 
     def step(envs, action):
-        player = jax.vmap(env.player)(envs.slots.state)
+        player = jax.vmap(env.player)(envs.state.env_state)
         after, seen = envs.step(KEY, jnp.full(64, action))
-        return after, (player, envs.slots.state.inner.road.frame, seen.reward, seen.truncated)
+        return after, (player, envs.state.env_state.inner.road.frame, seen.reward, seen.truncated)
 
     actions = jnp.array([1, 0, 1, 1, 1, 1, 1, 1, 1])
     envs, (player, frame, reward, truncated) = jax.jit(
@@ -237,10 +237,10 @@ def test_cars_take_turns_and_each_is_paid_for_its_own_round():
     assert frame[:, 0].tolist() == [0, 3, 6, 30, 33, 36, 60, 63, 0]
     assert truncated[:, 0].tolist() == [False] * 7 + [True, False]
     assert env.unwrapped.decisions == 8
-    start = envs.slots.state.inner.road
+    start = envs.state.env_state.inner.road
     assert (start.y[:, 1] < 10).all()
     assert set(np.array(start.lane[:, 1])) == {0, 1}  # as with the official seeds
-    assert len(set(envs.slots.finished_score.tolist())) > 10
+    assert len(set(envs.state.finished_score.tolist())) > 10
     # On a free road: the ego at full throttle, car 1 at 1.7 less its cost, and car 2 sped up once.
     np.testing.assert_allclose(reward[2:5].max(axis=1), [3, 2.1 - 0.25, 2.16], atol=0.01)
 

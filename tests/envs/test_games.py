@@ -97,7 +97,7 @@ def test_an_illegal_move_loses_and_the_next_game_is_fresh(name, moves):
     for _ in range(moves):
         envs, step = jax.jit(Batch.step)(envs, KEY, jnp.array([0]))
     assert (step.reward[0], step.terminated[0]) == (-1, True)
-    jax.tree.map(np.testing.assert_array_equal, envs.slots[:2], fresh.slots[:2])
+    jax.tree.map(np.testing.assert_array_equal, envs.state[:2], fresh.state[:2])
 
 
 @pytest.mark.extra

@@ -214,9 +214,9 @@ def test_each_episode_draws_its_own_map_look_and_motors():
     def start(lane):
         envs = Batch.reset(lane, KEY, 200)
         return (
-            envs.slots.state,
+            envs.state.env_state,
             envs.observation,
-            jax.vmap(lambda s: lane.photograph(s, True))(envs.slots.state),
+            jax.vmap(lambda s: lane.photograph(s, True))(envs.state.env_state),
         )
 
     state, seen, plain = start(lane)

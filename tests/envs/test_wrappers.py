@@ -44,8 +44,8 @@ def test_the_last_observation_survives_auto_reset(wrap, terminates_at):
         terminates_at == 0,
     )
     # Returns are neither clipped nor run past the end.
-    np.testing.assert_array_equal(envs.slots.finished_score, 15 * done.sum(axis=0))
-    np.testing.assert_array_equal(envs.slots.finished_episodes, done.sum(axis=0))
+    np.testing.assert_array_equal(envs.state.finished_score, 15 * done.sum(axis=0))
+    np.testing.assert_array_equal(envs.state.finished_episodes, done.sum(axis=0))
 
 
 def test_every_episode_starts_differently():

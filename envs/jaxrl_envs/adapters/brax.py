@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl_envs import drawing
 from jaxrl_envs.adapters.common import Adapted, keyword_settings, subclass
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Env, Step
 from jaxrl_envs.errors import UsageError, unknown
 from jaxrl_envs.settings import fixed
@@ -59,8 +60,8 @@ class Brax(Env):
         return state.observation
 
     @property
-    def frames_per_second(self) -> float:
-        return 1 / float(self._env.dt)
+    def animation(self) -> Animation:
+        return Animation(1 / float(self._env.dt))
 
     def render(self, state: Adapted) -> np.ndarray:
         """The body's capsules and spheres, following it over marks a metre apart."""

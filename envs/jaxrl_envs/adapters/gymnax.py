@@ -12,6 +12,7 @@ from gymnax.environments import spaces
 
 from jaxrl_envs import drawing
 from jaxrl_envs.adapters.common import Adapted, keyword_settings, subclass
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Env, Step
 from jaxrl_envs.errors import UsageError, unknown
 from jaxrl_envs.settings import count, fixed, number
@@ -82,8 +83,8 @@ class Gymnax(Env):
         return state.observation
 
     @property
-    def frames_per_second(self) -> float:
-        return 12
+    def animation(self) -> Animation:
+        return Animation(12)
 
     def render(self, state: Adapted) -> np.ndarray:
         """The observation: a grid as coloured cells, and anything else as bars."""

@@ -9,6 +9,7 @@ import numpy as np
 import pydantic
 from PIL import ImageColor
 
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.batch_last import batch_last
 from jaxrl_envs.deeptraffic import picture, placement, policies
 from jaxrl_envs.deeptraffic import road as rules
@@ -159,14 +160,14 @@ class DeepTraffic(Env):
         raise UsageError("DeepTraffic's traffic moves at random, which a search cannot plan for.")
 
     @property
-    def frames_per_second(self) -> float:
-        return 60 / STAGGER
+    def animation(self) -> Animation:
+        return Animation(60 / STAGGER, between=self._render_between)
 
     def render(self, state: Traffic) -> np.ndarray:
         look = picture.Look(self.cars, self.view, self.colour, self.picture)
         return picture.draw(state.road, state.actions, look)
 
-    def render_between(self, before: Traffic, after: Traffic) -> list[np.ndarray]:
+    def _render_between(self, before: Traffic, after: Traffic) -> list[np.ndarray]:
         frames = int(after.road.frame - before.road.frame)
         return [
             self.render(after._replace(road=picture.blend(before.road, after.road, frame / frames)))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Env, Step
 from jaxrl_envs.games import picture
 
@@ -26,8 +27,8 @@ class Game(Env):
         return Step(after, reward, over, score=jnp.where(self.player(before) == 0, reward, -reward))
 
     @property
-    def frames_per_second(self) -> float:
-        return max(1.5, self.max_steps / 30)
+    def animation(self) -> Animation:
+        return Animation(max(1.5, self.max_steps / 30))
 
     def render(self, state: Any) -> np.ndarray:
         if self.board is None:

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pydantic
 
-from jaxrl_envs.env import ActionValues, Env, Step
+from jaxrl_envs.animation import ActionValues, Animation
+from jaxrl_envs.env import Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.gridworld import picture
 from jaxrl_envs.gridworld.layout import MOVES, Layout, parse
@@ -76,13 +77,13 @@ class GridWorld(Env):
             )
 
     @property
-    def frames_per_second(self) -> float:
-        return 3
+    def animation(self) -> Animation:
+        return Animation(3, with_values=self._render_values)
 
     def render(self, state: jax.Array) -> np.ndarray:
         return picture.draw(self.layout, agent=int(state))
 
-    def render_values(self, state: jax.Array, action_values: ActionValues) -> np.ndarray:
+    def _render_values(self, state: jax.Array, action_values: ActionValues) -> np.ndarray:
         table = action_values(np.arange(self.observation_space.n))
         return picture.draw(self.layout, int(state), table.max(axis=1), table.argmax(axis=1))
 

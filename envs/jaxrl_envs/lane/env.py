@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Baseline, Env, Median, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.lane import appearance, camera, maps, picture, robot
@@ -194,8 +195,8 @@ class Lane(Env):
         return {"pd": _pd_control}
 
     @property
-    def frames_per_second(self) -> float:
-        return STEPS_PER_SECOND
+    def animation(self) -> Animation:
+        return Animation(STEPS_PER_SECOND)
 
     def render(self, state: Drive) -> np.ndarray:
         seconds, offset = state.tally.steps / STEPS_PER_SECOND, 100 * state.lane_poses[-1, 0]

@@ -1,0 +1,101 @@
+"""The commands that describe: what there is, what was trained, and how fast a machine is."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxrl
+from jaxrl.cli.options import (
+    Algorithm,
+    AsJson,
+    Assignments,
+    Environment,
+    Preset,
+    Trust,
+    folder_for,
+    parse,
+)
+
+app = typer.Typer()
+
+
+@app.command("list")
+def list_command() -> None:
+    """Show the algorithms, environments and presets."""
+    from jaxrl.cli import printing
+
+    printing.catalogue()
+
+
+@app.command()
+def config(
+    algorithm: Algorithm,
+    environment: Environment,
+    settings: Assignments = None,
+    preset: Preset = "default",
+) -> None:
+    """Print every setting, as commented TOML."""
+    from jaxrl.config.configuring import configure
+
+    chosen = configure(algorithm, environment, parse(settings), preset=preset)
+    chosen.agent.check(chosen.env)
+    print(chosen.as_toml(), end="")
+
+
+@app.command()
+def check(environment: Environment, settings: Assignments = None) -> None:
+    """Check that an environment keeps the interface's contract."""
+    import jaxrl_envs
+    from jaxrl.engine import devices
+
+    devices.keep_compilations()
+    given = parse(settings)
+    passed = jaxrl_envs.check(environment, **given.pop("env", {}) | given)
+    print(f"{environment} passes: {', '.join(passed)}.")
+
+
+@app.command()
+def report(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps, or files of bench.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="By default in the first DIR.")
+    ] = None,
+    trust: Trust = None,
+) -> None:
+    """Write curves, statistics and an animation as one HTML file; or compare machines."""
+    folder = sources[0].parent if sources[0].is_file() else sources[0]
+    print(jaxrl.report(*sources, out=out or folder / "report.html", trust=trust or ()))
+
+
+@app.command()
+def bench(
+    quick: Annotated[bool, typer.Option("--quick", help="Only some of the rows.")] = False,
+    only: Annotated[str, typer.Option(metavar="TEXT", help="Only rows with this name.")] = "",
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="By default under runs/.")
+    ] = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also write a trace of each row, beside the file.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Time a fixed suite of environments, training and search on this machine."""
+    from jaxrl.cli import bench_table
+
+    with folder_for(out and out.parent, "bench") as folder:
+        file = out or folder / f"{folder.name}.json"
+        traces = file.with_name(f"{file.stem}-traces") if profile else None
+        printer = bench_table.Printer(file, sys.stderr if as_json else sys.stdout)
+        results = jaxrl.benchmark(
+            quick=quick, only=only, out=file, profile=traces, callback=printer.row
+        )
+    printer.close(results, traces)
+    if as_json:
+        print(json.dumps(results, indent=2))
+    if any(row["status"] == "did not learn" for row in results["workloads"]):
+        raise typer.Exit(1)

@@ -1,0 +1,89 @@
+"""The commands that use a trained policy."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxrl
+from jaxrl.cli.options import (
+    AsJson,
+    Assignments,
+    Directory,
+    Member,
+    Snapshot,
+    Trust,
+    parse,
+)
+
+app = typer.Typer()
+
+
+@app.command("eval")
+def eval_command(
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A run folder, or a DeepTraffic submission.")
+    ],
+    settings: Assignments = None,
+    member: Member = None,
+    snapshot: Snapshot = None,
+    trust: Trust = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a policy on fresh episodes. Keys: episodes, seed, env.KEY.
+
+    In a game also: simulations, search, opponent (random, mcts:N or a run), opening_moves, and
+    positions (a file of solved positions).
+
+    With baseline=NAME it scores a hand-written policy, and DIR may be an environment's name.
+    """
+    from jaxrl.cli import printing
+
+    given = parse(settings, jaxrl.evaluate)
+    scores = jaxrl.evaluate(directory, member, snapshot=snapshot, trust=trust or (), **given)
+    printing.scores(scores, as_json)
+
+
+@app.command()
+def render(
+    directory: Directory,
+    settings: Assignments = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.gif", help="By default in DIR.")] = None,
+    member: Member = None,
+    snapshot: Snapshot = None,
+    trust: Trust = None,
+) -> None:
+    """Animate a policy. Keys: episodes, steps, seed, env.KEY."""
+    given, out = parse(settings, jaxrl.render), out or directory / "policy.gif"
+    print(jaxrl.render(directory, out, member, snapshot=snapshot, trust=trust or (), **given))
+
+
+@app.command()
+def play(
+    directory: Directory,
+    settings: Assignments = None,
+    member: Member = None,
+    snapshot: Snapshot = None,
+    trust: Trust = None,
+) -> None:
+    """Play a board game against a policy. Keys: first, simulations, search."""
+    given = parse(settings, jaxrl.play)
+    jaxrl.play(directory, member, snapshot=snapshot, trust=trust or (), **given)
+
+
+@app.command()
+def export(
+    directory: Directory,
+    format: Annotated[
+        str, typer.Option("--format", metavar="FORMAT", help="stablehlo, onnx or netjs.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default in DIR.")] = None,
+    member: Member = None,
+    snapshot: Snapshot = None,
+    trust: Trust = None,
+) -> None:
+    """Write a policy as a file that runs without jaxrl."""
+    from jaxrl.api.exporting import FORMATS
+
+    out = out or directory / f"policy.{FORMATS.get(format.lower())}"
+    print(jaxrl.export(directory, out, format, member, snapshot=snapshot, trust=trust or ()))

@@ -1,0 +1,1 @@
+"""Settings, presets and TOML. Nothing here knows what a run folder holds."""

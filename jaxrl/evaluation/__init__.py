@@ -1,0 +1,1 @@
+"""Scores, matches, solved positions and statistics."""

@@ -1,0 +1,63 @@
+"""A stored policy together with its environment, as `evaluate`, `render` and `play` need it."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxrl.agents.abilities import Searches
+from jaxrl.config import toml
+from jaxrl.engine import devices
+from jaxrl.engine.member import Member, Stream
+from jaxrl.search.planning import MAX_SIMULATIONS
+from jaxrl.storage.policy import Policy
+from jaxrl.storage.run import Run
+from jaxrl_envs import Env, UsageError, count, fixed
+from jaxrl_envs.conformance import check_shapes
+from jaxrl_envs.random import MAX_SEED
+from jaxrl_envs.settings import Settings
+
+
+class SeedSettings(Settings):
+    seed: int = count(
+        0, "Chooses the episodes. None of them is one that training saw.", ge=0, le=MAX_SEED
+    )
+
+    @property
+    def key(self) -> jax.Array:
+        return Stream.TESTING.key(self.seed)
+
+
+class SubjectSettings(SeedSettings):
+    simulations: int | None = fixed(
+        None, "For a searching agent; 0 is the bare network.", ge=0, le=MAX_SIMULATIONS
+    )
+    search: Literal["gumbel", "puct"] | None = fixed(None, "For a searching agent.")
+
+    def subject(
+        self, run: Run, member: int, snapshot: int | None, env_params: Mapping[str, Any] | None
+    ) -> tuple[Member, Policy]:
+        devices.set_up()
+        policy = run.policy(member, snapshot)
+        env = run.population.config(member).changed(toml.nested({"env": env_params or {}})).env
+        return self.in_env(policy, env.for_evaluation()), policy
+
+    def in_env(self, policy: Policy, env: Env) -> Member:
+        policy.require_finite()
+        agent = policy.agent
+        for name in ("observation_space", "action_space"):
+            trained, here = getattr(agent, name), getattr(env, name)
+            if (trained.shape, getattr(trained, "n", 0)) != (here.shape, getattr(here, "n", 0)):
+                raise UsageError(
+                    f"The policy's {name} is {trained}, but the environment's is {here}."
+                )
+        check_shapes(env)
+        for key, setting in (("simulations", "eval_simulations"), ("search", "search")):
+            if (value := getattr(self, key)) is not None:
+                if not isinstance(agent, Searches):
+                    raise UsageError(f"{type(agent).__name__} does not search, so it has no {key}.")
+                agent = agent.replace(**{setting: value})
+        if isinstance(agent, Searches) and agent.eval_simulations:
+            env.check_determinism()
+        return Member(agent, env, np.uint32(self.seed))

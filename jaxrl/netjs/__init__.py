@@ -1,0 +1,1 @@
+"""DeepTraffic's net.js files: writing one, reading one without running it, and scoring it."""

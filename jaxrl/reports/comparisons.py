@@ -1,0 +1,211 @@
+"""What a report compares: variants, which are settings with their seeds from any folder."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from jaxrl.agents import ALGORITHMS
+from jaxrl.config import toml
+from jaxrl.config.settings import RunSettings
+from jaxrl.evaluation import statistics
+from jaxrl.storage.run import Run
+from jaxrl.sweeps.results import Sweep, spelled
+from jaxrl.sweeps.tasks import task_of
+from jaxrl_envs import ENVIRONMENTS, UsageError
+from jaxrl_envs.registry import find
+from jaxrl_envs.settings import Settings
+
+# These say nothing about what is learned, so runs that differ only in them are pooled.
+_INCIDENTAL = (
+    *("seed", "seeds", "members_per_device", "log_every", "eval_every", "eval_episodes"),
+    *("snapshot_every", "checkpoint_every", "checkpoints", "tensorboard", "deterministic_gpu"),
+)
+_MOST_TASKS = 12  # that get a section of their own, in one environment
+_Thing = TypeVar("_Thing")
+
+
+class Seed(NamedTuple):
+    run: Run
+    member: int
+    score: float  # NaN if it diverged
+    steps: np.ndarray  # [evaluations]
+    seconds: np.ndarray  # [evaluations]
+    returns: np.ndarray  # [evaluations]
+
+
+@dataclasses.dataclass
+class Variant:
+    name: str
+    settings: dict[str, Any]
+    seeds: dict[int, Seed]  # by seed, so that a repeated run is not counted twice
+    task: dict[str, Any]  # all that decides what a score means
+    code: Hashable  # the versions of what trained it
+    is_retrial: bool = False  # a sweep's winner, on fresh seeds
+    floor: float = np.nan  # the score given to a diverged seed
+
+    @property
+    def diverged(self) -> int:
+        return sum(np.isnan(seed.score) for seed in self.seeds.values())
+
+    @functools.cached_property
+    def scores(self) -> np.ndarray:
+        return np.nan_to_num([seed.score for seed in self.seeds.values()], nan=self.floor)
+
+    @functools.cached_property
+    def iqm(self) -> statistics.Estimate:
+        return statistics.estimate(self.scores)
+
+    @property
+    def curve_mean(self) -> float:
+        curves = np.concatenate([seed.returns for seed in self.seeds.values()])
+        return float(curves.mean()) if curves.size else self.floor
+
+
+class Comparison(NamedTuple):
+    """The variants in one task, best first; or those that each have a task to themselves."""
+
+    environment: str
+    task: dict[str, Any]  # where it differs from the environment's other comparisons
+    variants: list[Variant]
+    varied: list[str]  # the settings in which they differ
+    is_ranked: bool
+    unfinished: int  # members left out, in the whole environment
+
+
+def comparisons(runs: Sequence[Run]) -> list[Comparison]:
+    by_environment = _grouped(runs, lambda run: run.config["environment"])
+    return [comparison for found in by_environment for comparison in _comparisons(found)]
+
+
+def _comparisons(runs: Sequence[Run]) -> Iterator[Comparison]:
+    environment, variants = str(runs[0].config["environment"]), _pooled(runs)
+    if not variants:
+        raise UsageError(f"No member has finished on {environment}. Run jaxrl resume first.")
+    differing = _varied([each.task for each in variants])
+    tasks = _grouped(variants, lambda each: tuple(each.task.get(name) for name in differing))
+    for rivals in tasks:
+        _rank(rivals)
+    contested = [rivals for rivals in tasks if sum(not each.is_retrial for each in rivals) > 1]
+    others = [rivals for rivals in tasks if not any(rivals is r for r in contested[:_MOST_TASKS])]
+    statuses = [member["status"] for run in runs for member in run.summary["members"]]
+    for groups in [*([rivals] for rivals in contested[:_MOST_TASKS]), others]:
+        if together := [each for rivals in groups for each in rivals]:
+            task = together[0].task if len(groups) == 1 else {}
+            yield Comparison(
+                environment,
+                {name: task[name] for name in differing if name in task},
+                together,
+                _varied([each.settings for each in together]),
+                len(groups) == 1,
+                statuses.count("unfinished"),
+            )
+
+
+def _pooled(runs: Sequence[Run]) -> list[Variant]:
+    """Runs are one variant if they have the same settings, task and code."""
+    across = [name for run in runs if isinstance(run, Sweep) for name in run.settings.rank_across]
+    found = [each for run in runs for each in _variants(run, len(runs) > 1, across) if each.seeds]
+    pooled = [
+        dataclasses.replace(
+            same[0],
+            name=" + ".join(each.name for each in same),
+            seeds={seed: each.seeds[seed] for each in reversed(same) for seed in each.seeds},
+        )
+        for same in _grouped(found, lambda c: (frozenset(c.settings.items()), c.code, c.is_retrial))
+    ]
+    for of_algorithm in _grouped(pooled, lambda each: each.settings["algorithm"]):
+        codes = _grouped(of_algorithm, lambda each: each.code)
+        for number, of_code in enumerate(codes if len(codes) > 1 else (), 1):
+            for each in of_code:
+                each.name += f" (code {number})"
+    return pooled
+
+
+def _rank(rivals: list[Variant]) -> None:
+    seeds = [seed for each in rivals for seed in each.seeds.values()]
+    floor = statistics.lowest_seen([seed.score for seed in seeds], *(s.returns for s in seeds))
+    for each in rivals:
+        each.floor = float(np.nan_to_num(floor))
+    rivals.sort(key=lambda each: (-each.iqm.value, -each.scores.mean(), -each.curve_mean))
+
+
+def _grouped(things: Iterable[_Thing], key: Callable[[_Thing], Hashable]) -> list[list[_Thing]]:
+    groups: dict[Hashable, list[_Thing]] = {}
+    for thing in things:
+        groups.setdefault(key(thing), []).append(thing)
+    return list(groups.values())
+
+
+def _varied(documents: Sequence[dict[str, Any]]) -> list[str]:
+    """A missing setting is another algorithm's. A missing parameter is a value of its own."""
+    return [
+        name
+        for name in dict.fromkeys(name for each in documents for name in each)
+        if len({d.get(name) for d in documents if name in d or name.startswith("env.")}) > 1
+    ]
+
+
+def _variants(run: Run, prefixed: bool, rank_across: Sequence[str]) -> Iterator[Variant]:
+    population, seeds, name = run.population, _seeds(run), run.path.resolve().name
+    count, version = population.base.run.seeds, run.summary["environment_version"]
+    code, defaults = run.code_versions, _defaults(run.config)
+    for trial in range(len(population.trials)):
+        label = f"{name}: " * prefixed + f"trial {trial}" if isinstance(run, Sweep) else name
+        members = [m for m in range(trial * count, (trial + 1) * count) if m in seeds]
+        settings = _flat(toml.merged(defaults, population.config(trial * count).document))
+        task = task_of(settings, run.config, rank_across) | {"version": version}
+        own = {population.seed(member): seeds[member] for member in members}
+        yield Variant(label, settings, own, task, (version, code))
+    for won, folder in run.winners if isinstance(run, Sweep) else ():
+        if retrial := run.finished_run(folder):
+            (again,) = _variants(retrial, False, rank_across)
+            label = f"{name}: " * prefixed + f"trial {won.number}, fresh seeds"
+            yield dataclasses.replace(again, name=label, is_retrial=True)
+
+
+def _defaults(document: toml.Document) -> toml.Document:
+    """A setting added since a run was stored had its default there. No user's code is imported."""
+
+    def of(owner: Any) -> dict[str, Any]:
+        known = isinstance(owner, type) and issubclass(owner, Settings)
+        return {name: each.default for name, each in owner.declarations().items()} if known else {}
+
+    def built_in(kind: str, registry: dict[str, str]) -> Any:
+        return find(kind, document[kind], registry) if document[kind] in registry else None
+
+    env = of(built_in("environment", ENVIRONMENTS))
+    return of(RunSettings) | of(built_in("algorithm", ALGORITHMS)) | {"env": env}
+
+
+def _flat(document: toml.Document) -> dict[str, Any]:
+    parameters = {f"env.{name.lower()}": value for name, value in document["env"].items()}
+    flat = {name: value for name, value in document.items() if name not in (*_INCIDENTAL, "env")}
+    if flat["schedule_steps"] == flat["total_steps"]:
+        flat["schedule_steps"] = 0
+    # As floats, so that 10 in one file equals 10.0 in another.
+    return {
+        name: float(value) if type(value) is int else spelled(value)
+        for name, value in (flat | parameters).items()
+        if value is not None
+    }
+
+
+def _seeds(run: Run) -> dict[int, Seed]:
+    """The members that have ended."""
+    columns, members = run.metrics, run.summary["members"]
+    rows = np.flatnonzero(np.isfinite(columns["eval_return"]))
+    rows = rows[np.argsort(columns["member"][rows], kind="stable")]
+    each = np.split(rows, np.searchsorted(columns["member"][rows], np.arange(1, len(members))))
+    return {
+        member: Seed(
+            run,
+            member,
+            score,
+            *(columns[name][own] for name in ("env_steps", "seconds", "eval_return")),
+        )
+        for member, (score, own) in enumerate(zip(run.returns, each, strict=True))
+        if members[member]["status"] != "unfinished"
+    }

@@ -1,1 +1,0 @@
-"""Runs: their settings, their folder, and the host side of training."""

@@ -1,0 +1,108 @@
+"""A wave's checkpoints: which is the latest, and writing, reading and removing one."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import files
+from jaxrl.agents.agent import Agent
+from jaxrl.agents.alphazero import SelfPlay
+from jaxrl.engine import hosts
+from jaxrl.engine.member import State
+from jaxrl.files import trees
+from jaxrl.storage import migration
+from jaxrl.storage.progress import Progress, write_progress
+
+_FORMAT_FILE = "format"  # which a checkpoint of format 1 lacks
+
+
+def latest(folder: Path) -> Path | None:
+    """A checkpoint is named by its step count, and takes that name only when it is whole."""
+    whole = [path for path in folder.glob("[0-9]*") if path.name.isdecimal()]
+    return max(whole, key=lambda path: int(path.name), default=None)
+
+
+def save(folder: Path, progress: Progress, state: Any) -> None:
+    """Write a checkpoint, as part of a transaction."""
+    from jaxrl.storage import (
+        stored_arrays,  # Orbax is slow to import, and a policy does not need it
+    )
+
+    checkpoint = folder.absolute() / str(progress.env_steps)
+    try:
+        arrays = {name: _plain(x) for name, x in _by_stored_name(state).items() if x.size}
+        stored_arrays.write(checkpoint, arrays)
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        number = re.search(r"os_error_code='(\d+)'", str(error))
+        cause = os.strerror(int(number[1])) if number else str(error).partition(" [source loc")[0]
+        raise OSError(f"Cannot save a checkpoint in {folder}: {cause}") from None
+    if hosts.is_primary():
+        write_progress(checkpoint, progress)
+        files.write_text(checkpoint / _FORMAT_FILE, "2\n")
+
+
+def restore(checkpoint: Path, agent: Agent, like: State, rows: int) -> State:
+    """The state, placed as `like` says. Of its leading axis, the first `rows` are real members."""
+    if (checkpoint / _FORMAT_FILE).exists():
+        return _read(checkpoint, like, rows)
+    return migration.state(agent, like, lambda shapes: _read(checkpoint, shapes, rows))
+
+
+def _read(checkpoint: Path, like: Any, rows: int) -> Any:
+    from jaxrl.storage import stored_arrays
+
+    wanted = _by_stored_name(like)
+    plain = {name: _plain_shape(x) for name, x in wanted.items() if x.size}
+    with files.reading(checkpoint):
+        arrays = stored_arrays.read(checkpoint.absolute(), plain, rows)
+    for name, shape in wanted.items():
+        if not shape.size:
+            arrays[name] = jnp.zeros(shape.shape, shape.dtype, device=shape.sharding)
+        elif _is_key(shape):
+            arrays[name] = jax.random.wrap_key_data(arrays[name], dtype=shape.dtype)
+    return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
+
+
+def _by_stored_name(state: State) -> dict[str, Any]:
+    """The format fixes the names of arrays, and a few differ from those of the fields."""
+    prefixes = {r"envs\.env_state\b": "slots.state", r"envs\b": "slots"}
+    if isinstance(state.agent, SelfPlay):
+        prefixes[r"agent\.net\b"] = "agent.guide"
+    arrays = trees.flatten(state)
+    for ours, stored in prefixes.items():
+        arrays = {re.sub(f"^{ours}", stored, name): x for name, x in arrays.items()}
+    return arrays
+
+
+def prune(folder: Path, env_steps: int) -> None:
+    """Remove the checkpoints from before `env_steps`, and what a crash left of any."""
+    if not hosts.is_primary() or not folder.exists():
+        return
+    doomed = folder / "partial"
+    shutil.rmtree(doomed, ignore_errors=True)
+    for path in list(folder.iterdir()):
+        if path.name.isdecimal() and int(path.name) < env_steps:
+            # Renamed first, so that a half-deleted checkpoint is never taken for a whole one.
+            shutil.rmtree(path.rename(doomed))
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _is_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _plain(array: jax.Array) -> jax.Array:
+    """A random key as its words."""
+    return jax.random.key_data(array) if _is_key(array) else array
+
+
+def _plain_shape(shape: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    if not _is_key(shape):
+        return shape
+    return jax.eval_shape(jax.random.key_data, shape).update(sharding=shape.sharding)

@@ -1,0 +1,162 @@
+"""A stored run, for reading."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.config import encoders
+from jaxrl.config.code import Code
+from jaxrl.config.config import Config
+from jaxrl.config.population import Population
+from jaxrl.storage import code_versions, metrics, scratch
+from jaxrl.storage.folder import Folder
+from jaxrl.storage.policy import Policy, read_policy
+from jaxrl.storage.progress import Progress
+from jaxrl_envs import UsageError
+
+
+class Run:
+    """What `train`, `resume` and `open_run` give. Each part is read when first asked for."""
+
+    def __init__(self, path: Path | str, code: Code) -> None:
+        self.folder = Folder(path)
+        self.folder.require_run()
+        self._scratch = scratch.holding(self.path)
+        settings = self.folder.read_settings(self.folder.config)
+        if settings.get("encoder") and self.folder.encoder.exists():
+            settings["encoder"] = str(self.folder.encoder.absolute())
+        self.population = Population(Config(settings, code), self.folder.read_trials())
+        self._finished_at: int | None = None  # so that it stays as it is if the folder is extended
+        if self.folder.summary.exists():
+            self._require_whole(summary := self.folder.read_summary())
+            if summary["finished"] and not self.folder.sweep.exists():
+                self.summary, self._finished_at = summary, summary["env_steps"]
+
+    def _require_whole(self, summary: dict[str, Any]) -> None:
+        """The settings and the trials are lines of text, which still read when they are cut."""
+        present = {name.lower() for name in self.config["env"]}
+        for name in summary.get("environment_parameters", ()):
+            if name.lower() not in present:
+                raise UsageError(f"{self.folder.config} is damaged: it has lost env.{name}.")
+        if len(summary["members"]) > len(self.population):
+            raise UsageError(
+                f"{self.path} is damaged: summary.json has {len(summary['members']):,} members, "
+                f"but its settings and trials make {len(self.population):,}."
+            )
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """config.toml: every setting."""
+        return self.population.base.document
+
+    @functools.cached_property
+    def summary(self) -> dict[str, Any]:
+        """summary.json: the versions, hardware, times and each member's result."""
+        return self.folder.read_summary()
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """metrics.csv, an array for each column: `pandas.DataFrame(run.metrics)` works."""
+        rows, last = metrics.read_rows(self.folder.metrics), self._finished_at or np.inf
+        return metrics.as_columns([row for row in rows if row["env_steps"] <= last])
+
+    @property
+    def code_versions(self) -> tuple[tuple[str, str], ...]:
+        """What trained it. Runs for which this differs are not samples of one experiment."""
+        return tuple(sorted(code_versions.recorded(self.summary, self.population).items()))
+
+    @property
+    def extension(self) -> "Run | None":
+        """An extension that has not finished, as far as it has come."""
+        folder = self.folder.extension
+        return Run(folder.path, self.population.base.code) if folder.config.exists() else None
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each member's `return_mean`; NaN if it diverged or has not finished."""
+        return np.array([member["return_mean"] for member in self.summary["members"]], float)
+
+    @functools.cached_property
+    def policies(self) -> Sequence[Policy]:
+        """Each member's last policy."""
+        return [self.policy(member) for member in range(len(self.population))]
+
+    def policy(self, member: int = 0, snapshot: int | None = None) -> Policy:
+        """A member's last policy, or the one that was kept at `snapshot` steps."""
+        wave = self.progress_of(member).wave
+        if snapshot is not None and snapshot not in (kept := self.snapshots(member)):
+            listed = ", ".join(map(str, kept)) or "none; snapshot_every keeps some"
+            raise UsageError(f"There is no snapshot at {snapshot} steps. There are: {listed}.")
+        config = self.population.config(member)
+        encoder = encoders.read(Path(config.run.encoder)) if config.run.encoder else None
+        file = self.folder.policy(wave, snapshot)
+        policy = read_policy(file, config.unbound_agent, member - wave.start, encoder)
+        if snapshot is None and policy.env_steps > (self._finished_at or np.inf):
+            return self.policy(member, self._finished_at)
+        return policy
+
+    @functools.cached_property
+    def best(self) -> "Run | None":
+        """A sweep's winner, trained again on fresh seeds. None until then, or if there is none."""
+        return self.finished_run(self.folder.winner)
+
+    def choose(self, member: int | None) -> tuple["Run", int]:
+        """The run and member meant. A sweep without a member named stands for its winner."""
+        if member is not None or not self.folder.sweep.exists():
+            return self, member or 0
+        if not self.best:
+            raise UsageError(
+                f"The sweep in {self.path} has no single winner. Name a member."
+                if self.folder.summary.exists() and "best" in self.summary
+                else f"The sweep in {self.path} has no winner yet. Run: jaxrl resume {self.path}"
+            )
+        return self.best, int(np.isnan(self.best.returns).argmin())  # the first not to diverge
+
+    def finished_run(self, folder: Folder) -> "Run | None":
+        """The run in a folder inside this one, unless it is missing or was stopped."""
+        if not folder.summary.exists() or not folder.read_summary()["finished"]:
+            return None
+        return Run(folder.path, self.population.base.code)
+
+    def snapshots(self, member: int = 0) -> list[int]:
+        """The step counts at which a policy was kept."""
+        return self.folder.snapshots(self.progress_of(member).wave)
+
+    def progress_of(self, member: int) -> Progress:
+        if not 0 <= member < len(self.population):
+            raise UsageError(
+                f"{self.path} has members 0 to {len(self.population) - 1}, not {member}."
+            )
+        for progress in self._progress:
+            if member in progress.wave:
+                return progress
+        raise UsageError(f"Member {member} has saved no policy yet. Run: jaxrl resume {self.path}")
+
+    @functools.cached_property
+    def _progress(self) -> list[Progress]:
+        return self.folder.progress()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It crosses to another process as its path, or from a scratch folder as its files."""
+        code = self.population.base.code
+        if self._scratch:
+            return _unpacked, (type(self), scratch.pack(self.path), code)
+        return type(self), (self.path.absolute(), code)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.population.title} in {self.path}>"
+
+
+def _unpacked(kind: type[Run], contents: dict[str, bytes], code: Code) -> Run:
+    folder = scratch.unpack(contents)
+    return kind(folder.path, code)

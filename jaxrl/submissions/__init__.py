@@ -1,1 +1,0 @@
-"""DeepTraffic's net.js files: reading one without running it, and scoring it."""

@@ -1,0 +1,211 @@
+"""Starting a run in a new folder, and carrying on with one that exists."""
+
+import contextlib
+import dataclasses
+import math
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl import files
+from jaxrl.config import encoders
+from jaxrl.config.config import Config
+from jaxrl.config.population import Population
+from jaxrl.engine import devices, hosts
+from jaxrl.engine.layout import Layout
+from jaxrl.files import transactions
+from jaxrl.storage import code_versions
+from jaxrl.storage.folder import Folder
+from jaxrl.storage.progress import Progress
+from jaxrl.storage.run import Run
+from jaxrl.storage.summary import summarise
+from jaxrl.training import extension
+from jaxrl.training.display import Display
+from jaxrl.training.interrupts import Interrupts
+from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan
+from jaxrl.training.recorder import Callback, Recorder
+from jaxrl.training.trainer import Trainer
+
+# Given a run that has just finished and its folder, it writes more files into the staged one.
+Finisher = Callable[[Population, Folder, Folder], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    folder: Folder
+    display: Display
+    callback: Callback | None = None
+    finishers: Sequence[Finisher] = ()
+    temporary: bool = False  # nobody will see the folder
+    has_sequel: bool = False  # the caller has more to train in this folder, as a sweep has
+    part_of: Folder | None = None  # the sweep to resume in its place
+    extends: Folder | None = None  # the run that it replaces once it has finished
+
+    def start(self, config: Config, layout: Layout | None = None) -> None:
+        """Everything is checked before the folder is made."""
+        with hosts.together():
+            self.folder.require_unused()
+        config = with_shards_resolved(config)
+        waves = plan(Population(config), self.folder, [], layout)
+        kept = checkpoints_to_keep(config.run.checkpoints, self.folder, waves)
+        if (config.run.checkpoints, kept) == ("auto", "while_running"):
+            self.display.say(
+                "A finished wave will drop its checkpoint, as all of them would be large. To be "
+                "able to extend the run, set checkpoints=keep."
+            )
+        config = config.changed({"members_per_device": waves[0].layout.width, "checkpoints": kept})
+        with self.creating(config, {}):
+            self.execute(Population(config), waves)
+
+    @contextlib.contextmanager
+    def creating(self, config: Config, texts: Mapping[str, str]) -> Iterator[None]:
+        """Write a new folder's first files, all or none."""
+        with self.writing():
+            with transactions.changing(self.folder.path) as path:
+                if hosts.is_primary():
+                    self.folder.require_unused()
+                    staged = Folder(path)
+                    if config.run.encoder:
+                        encoders.write(staged.encoder, encoders.read(Path(config.run.encoder)))
+                    for name, text in texts.items():
+                        files.write_text(path / name, text)
+                    _write_records(staged, Population(config, staged.read_trials()), [], {})
+            yield
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """The sole right to write to the folder, which the primary host holds for all."""
+        with contextlib.ExitStack() as stack:
+            with hosts.together():
+                if hosts.is_primary():
+                    stack.enter_context(self.folder.locked())
+            yield
+            hosts.wait_for_all()
+
+    def write(self, path: Path, text: str) -> None:
+        """Replace a file, on the primary host, once no host can still be reading it."""
+        hosts.wait_for_all()
+        with hosts.together():
+            if hosts.is_primary():
+                files.write_text(path, text)
+
+    def reconfigure(self, population: Population, progress: list[Progress]) -> None:
+        """Replace the settings of a run, where that costs it no result."""
+        kept = self._kept(population, trains=False)
+        with transactions.changing(self.folder.path) as path:
+            if hosts.is_primary():
+                _write_records(Folder(path), population, progress, kept)
+
+    def branch(self, population: Population, waves: list[PlannedWave]) -> None:
+        """Make the extension's folder. The run stays as it is until that has finished."""
+        folder, progress = self.folder, self._progress_after(waves)
+        before = summarise(Run(folder.path, population.base.code).population, progress)
+        earlier = extension.earlier_results(before | self._kept(population, trains=True))
+        with transactions.changing(folder.path) as path:
+            if hosts.is_primary():
+                folder.forget_all_but(progress)
+                staged = Folder(path).extension
+                extension.branch(folder, staged, [each for each in progress if each.iteration])
+                _write_records(staged, population, progress, {"earlier": earlier})
+
+    def execute(self, population: Population, waves: list[PlannedWave]) -> None:
+        """Train wave after wave. On Ctrl-C or SIGTERM it saves, then lets the signal through."""
+        folder, display, progress = self.folder, self.display, self._progress_after(waves)
+        trains = bool(waves) or self.has_sequel
+        if trains:
+            code_versions.require_unchanged(folder, population)
+        kept = self._kept(population, trains)
+        hosts.wait_for_all()
+        with hosts.together():
+            if hosts.is_primary():
+                folder.forget_all_but(progress)
+            recorder = Recorder(folder, progress, population.base.run.tensorboard, self.callback)
+        resume = f"jaxrl resume {shlex.quote(str((self.part_of or self.extends or folder).path))}"
+        resume += "".join(f" --trust {shlex.quote(name)}" for name in population.code_names())
+        if waves:
+            self.write(folder.summary, files.json_text(summarise(population, progress, kept)))
+            display.say(describe(population, waves))
+            if not self.temporary and not self.part_of:
+                # Said now, because JAX ends the survivor of a lost host without a word from us.
+                display.say(f"If it stops, continue with: {resume}")
+        with Interrupts() as interrupts, display if waves else contextlib.nullcontext():
+            display.expect(
+                sum(wave.progress.env_steps * len(wave.members) for wave in waves),
+                sum(wave.timetable.last_step * len(wave.members) for wave in waves),
+            )
+            for wave in waves:
+                Trainer(wave, population, folder, recorder, display).train(interrupts)
+                if number := hosts.all_gather(interrupts.received).max():
+                    interrupts.received = int(number)
+                    break
+            summary = summarise(population, progress, kept)
+            self._conclude(population, summary)
+            if interrupts.received and (not summary["finished"] or self.has_sequel or self.part_of):
+                display.say("Stopped." if self.temporary else f"Stopped. Continue with: {resume}")
+
+    def finish(self, population: Population, waves: list[PlannedWave]) -> None:
+        """Do whatever a stopped run has left to do, which may be only its summary or curve."""
+        folder = self.folder
+        whole = (
+            folder.curve.exists() and folder.summary.exists() and folder.read_summary()["finished"]
+        )
+        if not hosts.least(whole and not waves and not self.extends):
+            self.execute(population, waves)
+
+    def _conclude(self, population: Population, summary: dict[str, Any]) -> None:
+        """A run is said to have finished in the same step that gives it its curve and encoder."""
+        folder = self.folder
+        with transactions.changing(folder.path) as path:
+            if hosts.is_primary():
+                files.write_text((staged := Folder(path)).summary, files.json_text(summary))
+                for finisher in self.finishers if summary["finished"] else ():
+                    finisher(population, folder, staged)
+        if summary["finished"] and self.extends:
+            transactions.commit(folder.path, self.extends.path)
+            if hosts.is_primary():
+                self.extends.settle()
+
+    def _progress_after(self, waves: list[PlannedWave]) -> list[Progress]:
+        planned = {member for wave in waves for member in wave.members}
+        done = [each for each in self.folder.progress() if each.first not in planned]
+        return done + [wave.progress for wave in waves]
+
+    def _kept(self, population: Population, trains: bool) -> dict[str, Any]:
+        """What a new summary takes over from the last."""
+        if not self.folder.summary.exists():
+            return {}
+        last = self.folder.read_summary()
+        kept = {"earlier": last["earlier"]} if "earlier" in last else {}
+        if not trains and self.folder.progress():
+            kept["code_versions"] = code_versions.recorded(last, population)
+        return kept
+
+
+def _write_records(
+    folder: Folder, population: Population, progress: list[Progress], kept: Mapping[str, Any]
+) -> None:
+    files.write_text(folder.config, population.base.as_toml(stored=True))
+    files.write_text(folder.summary, files.json_text(summarise(population, progress, kept)))
+
+
+def with_shards_resolved(config: Config) -> Config:
+    """`shards=0` takes as many devices as the agent's sizes can be divided among."""
+    if config.run.shards:
+        return config
+    agent = config.unbound_agent
+    common = math.gcd(*(getattr(agent, name) for name in agent.sharded_settings))
+    return config.changed({"shards": math.gcd(common, devices.count())})
+
+
+def describe(population: Population, waves: list[PlannedWave]) -> str:
+    """What trains, and on which device."""
+    hardware, members = devices.hardware(), sum(len(wave.members) for wave in waves)
+    used = max(wave.layout.devices for wave in waves)
+    turns = f" in {len(waves):,} waves" if len(waves) > 1 else ""
+    spread = f" of {hardware['hosts']} hosts" if hosts.several() else ""
+    return (
+        f"{population.title}: {members:,} member{'s' * (members > 1)}{turns}, on {used} of "
+        f"{hardware['devices']} {hardware['platform'].upper()} devices{spread} "
+        f"({hardware['device']})"
+    )

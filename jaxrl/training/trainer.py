@@ -1,0 +1,266 @@
+"""The host's side of training one wave: it logs a chunk while the devices run the next."""
+
+import math
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.config.population import Population
+from jaxrl.engine import devices, hosts
+from jaxrl.engine.member import Chunk, Report, State
+from jaxrl.evaluation.scores import logged_scores
+from jaxrl.files import transactions
+from jaxrl.learning.episodes import Episodes
+from jaxrl.storage import checkpoints
+from jaxrl.storage.folder import Folder
+from jaxrl.storage.metrics import Row
+from jaxrl.storage.policy import write_policies
+from jaxrl.storage.progress import write_progress
+from jaxrl.training.display import Display
+from jaxrl.training.interrupts import Interrupts
+from jaxrl.training.plan import PlannedWave
+from jaxrl.training.recorder import Recorder
+from jaxrl.training.stopwatch import Stopwatch
+from jaxrl_envs import UsageError
+from jaxrl_envs.faults import Fault, worst
+
+_CHUNK_SECONDS = 0.25  # the progress bar waits for one chunk, and a signal for two at most
+_CHECKPOINT_SECONDS = 30
+_TRAINING_PER_SAVE = 40  # times as long as a save takes, which holds saving under 3%
+_BYTES_SAVED_PER_SECOND = 3e8  # a guess, until the first save has been timed
+
+
+class Enqueued(NamedTuple):
+    """A chunk that the devices have been given, and what it will yield."""
+
+    start: int
+    stop: int
+    report: Report
+    played: Episodes | None  # if an evaluation follows it
+    seconds: Future[float]
+
+
+class Trainer:
+    def __init__(
+        self,
+        wave: PlannedWave,
+        population: Population,
+        folder: Folder,
+        recorder: Recorder,
+        display: Display,
+    ) -> None:
+        self._wave, self._progress, self._timetable = wave, wave.progress, wave.timetable
+        self._population, self._folder = population, folder
+        self._recorder, self._display = recorder, display
+        self._config = population.config(wave.members.start)
+        self._program = wave.program(population)
+        self._members = self._program.place(wave.as_arrays(population))
+
+    def train(self, interrupts: Interrupts) -> None:
+        """Until the end, until every member has diverged, or until a signal."""
+        progress, timetable = self._progress, self._timetable
+        state, length = self._start(), 1
+        layout, footprint = self._wave.layout, self._wave.footprint
+        save_at = _next_save(
+            footprint.state_bytes * layout.members * layout.shards / _BYTES_SAVED_PER_SECOND
+        )
+        with Stopwatch() as stopwatch:
+            state, chunk = self._enqueue(state, progress.iteration, length, stopwatch)
+            signal = save_is_late = False
+            while True:
+                # The next chunk consumes the state, so a save must be foreseen.
+                last = signal or chunk.stop == timetable.end
+                saving = last or save_is_late or timetable.checkpoint.due(chunk.stop)
+                if not saving:
+                    state, following = self._enqueue(state, chunk.stop, length, stopwatch)
+                seconds = self._read(chunk)
+                if saving or progress.all_diverged:
+                    began = time.monotonic()
+                    self._save(state, chunk.report)
+                    save_at = _next_save(time.monotonic() - began)
+
+                is_late = not self._config.run.checkpoint_every and time.monotonic() > save_at
+                on_each_host = hosts.all_gather(seconds, interrupts.received, is_late)
+                seconds, number, is_late = on_each_host.max(axis=0)
+                if number:
+                    interrupts.received = int(number)
+                signal, save_is_late = bool(number), bool(is_late)
+                if progress.returns is not None or (saving and signal):
+                    return
+                fitting = (chunk.stop - chunk.start) * _CHUNK_SECONDS / max(seconds, 1e-6)
+                length = max(1, min(8 * length, int(fitting)))
+                if saving:
+                    state, following = self._enqueue(state, chunk.stop, length, stopwatch)
+                chunk = following
+
+    def _enqueue(
+        self, state: State, start: int, length: int, stopwatch: Stopwatch
+    ) -> tuple[State, Enqueued]:
+        """Start a chunk and any evaluation after it, and wait for neither."""
+        progress, timetable, program = self._progress, self._timetable, self._program
+        stop = min(timetable.next_stop(start), start + length)
+        is_read = start == progress.iteration  # the chunk before this one
+        begins_row = start == progress.row_start if is_read else timetable.has_row(start)
+        chunk = Chunk(start, stop, timetable.stage(start).schedule, begins_row)
+        began = time.perf_counter()
+        state, report = program.advance(self._members, state, chunk, start < timetable.warmup)
+        seconds, played = stopwatch.time(report, began), None
+        if timetable.has_evaluation(stop):
+            played = program.evaluate(self._members, report.policy, stop)
+            stopwatch.time(played, began)  # so that the next chunk is not charged for it
+        return state, Enqueued(start, stop, report, played, seconds)
+
+    def _read(self, chunk: Enqueued) -> float:
+        """Wait for a chunk, record it, and give the seconds that it took."""
+        progress, timetable, seconds = self._progress, self._timetable, chunk.seconds.result()
+        progress.train_seconds += seconds
+        progress.iteration, progress.env_steps = (
+            chunk.stop,
+            chunk.stop * timetable.steps_per_iteration,
+        )
+        progress.updates, progress.returns = timetable.updates(chunk.stop), None
+        mean_return = self._log(chunk) if timetable.has_row(chunk.stop) else None
+        steps = (chunk.stop - chunk.start) * timetable.steps_per_iteration * progress.size
+        self._display.advance(steps, seconds, mean_return)
+        if timetable.snapshot.due(chunk.stop):
+            self._write_policies(
+                self._folder.policy(progress.wave, progress.env_steps), chunk.report
+            )
+        return seconds
+
+    def _start(self) -> State:
+        progress, program, policies = self._progress, self._program, self._wave.initial_policies
+        checkpoint = checkpoints.latest(self._folder.checkpoints(progress.wave))
+        parts = ["learn", "evaluate"] + ["warm_up"] * (progress.iteration < self._timetable.warmup)
+        if checkpoint:
+            agent = self._population.member(progress.first).agent
+            rows = progress.size * program.layout.shards
+            restored = checkpoints.restore(checkpoint, agent, program.state_shapes, rows)
+        else:
+            parts.append("init_from" if policies else "init")
+        self._note_layout()
+        program.compile(parts)
+        progress.compile_seconds += program.claim_compile_seconds()
+        if checkpoint:
+            return restored
+        began = time.perf_counter()
+        state = program.init(self._members, policies and program.place(policies))
+        jax.block_until_ready(state)
+        progress.train_seconds += time.perf_counter() - began
+        return state
+
+    def _note_layout(self) -> None:
+        progress, layout = self._progress, self._wave.layout
+        here = f"{devices.hardware()['device']} under JAX {jax.__version__}"
+        if layout.shards > 1:
+            here += f", over {layout.shard_devices} devices"
+        width, there = progress.members_per_device, progress.trained_on
+        if progress.iteration and (width, there) != (layout.width, here):
+            self._display.say(
+                f"This run had {width} members per device on {there}, and now has {layout.width} "
+                f"on {here}. Rounding differs, so it will not match an unbroken run bit for bit."
+            )
+        progress.members_per_device, progress.trained_on = layout.width, here
+
+    def _log(self, chunk: Enqueued) -> float | None:
+        """Write a row for each member, and give their mean return."""
+        progress, timetable = self._progress, self._timetable
+        report: Report = self._program.fetch(chunk.report._replace(policy=None))
+        self._mark_faults(report.fault)
+        self._mark_diverged(report.finite)
+        returns, scores = np.full(progress.size, math.nan), {}
+        if chunk.played is not None and not progress.all_diverged:
+            played = self._program.fetch_episodes(chunk.played)
+            if played.faults is not None:
+                self._mark_faults(worst(played.faults))
+            scores = logged_scores(self._config.env, played)
+            returns = scores["eval_return"]
+            self._mark_diverged(np.isfinite(returns))
+        rows = [
+            self._row(member, report, scores)
+            for member in progress.wave
+            if progress.diverged_at.get(member, progress.env_steps) == progress.env_steps
+        ]
+        progress.row_start = progress.iteration
+        if progress.iteration == timetable.end or progress.all_diverged:
+            progress.returns = [
+                None if member in progress.diverged_at else float(returns[member - progress.first])
+                for member in progress.wave
+            ]
+        self._recorder.record(rows)
+        # In self-play, training's return only shows which side is favoured.
+        is_plain = not self._config.env.competitive and any("train_return" in row for row in rows)
+        shown = "train_return" if is_plain else "eval_return"
+        seen = [row[shown] for row in rows if math.isfinite(row.get(shown, math.nan))]
+        return sum(seen) / len(seen) if seen else None
+
+    def _mark_faults(self, faults: np.ndarray) -> None:
+        """Stop the members whose environment gave what nothing can be learned from."""
+        progress, space = self._progress, self._config.env.observation_space
+        for member, fault in zip(progress.wave, map(Fault, faults), strict=False):
+            if not fault or member in progress.diverged_at:
+                continue
+            name = self._config.document["environment"]
+            cause = f"The environment, {name}, gave {fault.describe(space)}."
+            if fault is Fault.OBSERVATION_OUTSIDE_SPACE:
+                raise UsageError(cause)
+            progress.diverged_at[member], progress.causes[member] = progress.env_steps, cause
+            self._display.say(f"Member {member} stopped by step {progress.env_steps:,}. {cause}")
+
+    def _mark_diverged(self, finite: np.ndarray) -> None:
+        progress = self._progress
+        for member, is_finite in zip(progress.wave, finite, strict=False):
+            if not is_finite and member not in progress.diverged_at:
+                progress.diverged_at[member] = progress.env_steps
+                self._display.say(f"Member {member} diverged by step {progress.env_steps:,}.")
+
+    def _row(self, member: int, report: Report, scores: dict[str, np.ndarray]) -> Row:
+        progress, index = self._progress, member - self._progress.first
+        episodes = int(report.finished_episodes[index])
+        row: Row = {
+            "member": member,
+            "seed": self._population.seed(member),
+            "env_steps": progress.env_steps,
+            "updates": progress.updates,
+            "seconds": round(progress.train_seconds, 4),
+            "episodes": episodes,
+        }
+        means = {}
+        if episodes:
+            means["train_return"] = report.finished_score[index] / episodes
+        if member not in progress.diverged_at:
+            means |= {name: each[index] for name, each in scores.items()}
+        if learned := self._timetable.learning_iterations(progress.row_start, progress.iteration):
+            means |= {name: sums[index] / learned for name, sums in report.metric_sums.items()}
+        return row | {name: float(f"{mean:.7g}") for name, mean in means.items()}
+
+    def _write_policies(self, path: Path, report: Report) -> None:
+        progress = self._progress
+        policies = jax.tree.map(lambda x: x[: progress.size], self._program.fetch(report.policy))
+        if hosts.is_primary():
+            write_policies(path, self._config.agent, policies, progress.env_steps)
+
+    def _save(self, state: State, report: Report) -> None:
+        """The policies, the checkpoint and the record of progress change together."""
+        progress, kept = self._progress, self._config.run.checkpoints
+        wanted = progress.returns is None if kept == "while_running" else kept != "off"
+        wanted &= (
+            not progress.all_diverged
+        )  # nothing can go on from it, and `state` may be further on
+        with transactions.changing(self._folder.path) as path:
+            staged = Folder(path)
+            if wanted:
+                checkpoints.save(staged.checkpoints(progress.wave), progress, state)
+            self._write_policies(staged.policy(progress.wave), report)
+            self._recorder.sync()
+            if hosts.is_primary():
+                write_progress(staged.policies(progress.wave), progress)
+        checkpoints.prune(self._folder.checkpoints(progress.wave), progress.env_steps)
+
+
+def _next_save(seconds_to_save: float) -> float:
+    return time.monotonic() + max(_CHECKPOINT_SECONDS, _TRAINING_PER_SAVE * seconds_to_save)
