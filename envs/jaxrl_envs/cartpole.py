@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxrl_envs import pictures
 from jaxrl_envs.animation import Animation
-from jaxrl_envs.env import Step
+from jaxrl_envs.env import Step, time_limit
 from jaxrl_envs.pixels import Scene, StateOrPixels
-from jaxrl_envs.settings import count, fixed, number
+from jaxrl_envs.settings import fixed, number
 from jaxrl_envs.spaces import Box, Discrete
 
 TRACK_LIMIT = 2.4  # metres either side of the centre
@@ -29,7 +29,7 @@ class CartPoleState(NamedTuple):
 class _Apparatus(StateOrPixels):
     """The physics and the pictures of both cart-poles. The task is to keep the pole upright."""
 
-    max_steps: int = count(500, "Steps after which an episode is truncated.")
+    max_steps: int = time_limit(500)
     gravity: float = number(9.8, "Acceleration of gravity, m/s².", ge=0)
     cart_mass: float = number(1.0, "Mass of the cart, kg.", gt=0)
     pole_mass: float = number(0.1, "Mass of the pole, kg.", gt=0)

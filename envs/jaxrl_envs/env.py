@@ -49,6 +49,10 @@ class Step(NamedTuple):
         )
 
 
+def time_limit(steps: int) -> Any:
+    return count(steps, "Steps after which an episode is truncated.")
+
+
 class Env(Settings):
     """One environment, as pure functions of an explicit state. Its fields are its parameters.
 
@@ -56,7 +60,7 @@ class Env(Settings):
     time limit are added from outside.
     """
 
-    max_steps: int = count(1000, "Steps after which an episode is truncated.")
+    max_steps: int = time_limit(1000)
 
     @property
     @abc.abstractmethod

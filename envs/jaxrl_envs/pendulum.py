@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxrl_envs import pictures
 from jaxrl_envs.animation import Animation
-from jaxrl_envs.env import Step
+from jaxrl_envs.env import Step, time_limit
 from jaxrl_envs.pixels import Scene, StateOrPixels
-from jaxrl_envs.settings import count, number
+from jaxrl_envs.settings import number
 from jaxrl_envs.spaces import Box
 
 MAX_SPEED, MAX_TORQUE = 8.0, 2.0
@@ -25,7 +25,7 @@ class PendulumState(NamedTuple):
 class Pendulum(StateOrPixels):
     """Swing a pendulum up and hold it there, with a motor too weak to lift it."""
 
-    max_steps: int = count(200, "Steps after which an episode is truncated.")
+    max_steps: int = time_limit(200)
     gravity: float = number(10.0, "Acceleration of gravity, m/s².", ge=0)
     mass: float = number(1.0, "Mass of the rod, kg.", gt=0)
     length: float = number(1.0, "Length of the rod, m.", gt=0)

@@ -194,12 +194,7 @@ class AlphaZero(Agent):
     # Playing
 
     def plan(
-        self,
-        key: jax.Array,
-        net: PolicyValueNet,
-        env: Env,
-        states: Any,
-        rule: Rule | None = None,
+        self, key: jax.Array, net: PolicyValueNet, env: Env, states: Any, rule: Rule | None = None
     ) -> Plan:
         """Search as in evaluation, or with an exploring `rule` as in training."""
 

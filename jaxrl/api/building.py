@@ -6,9 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.config import toml
+from jaxrl.config import Population, toml
 from jaxrl.config.configuring import Algorithm, Environment, configure
-from jaxrl.config.population import Population
 from jaxrl.engine.job import Job
 from jaxrl.training import plan
 from jaxrl.training.timetable import Timetable

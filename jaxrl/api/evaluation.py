@@ -9,6 +9,7 @@ from jaxrl.api.inspection import Source, open_run
 from jaxrl.config import toml
 from jaxrl.engine import devices
 from jaxrl.evaluation import scoring
+from jaxrl.netjs import driving, reading
 from jaxrl.sweeps.results import open_folder
 from jaxrl_envs import UsageError, make
 
@@ -47,9 +48,7 @@ def evaluate(
         scores = scoring.of_baseline(
             env.for_evaluation(), name, scoring.EpisodeSettings(**settings)
         )
-    elif not is_folder and _is_a_submission(place):
-        from jaxrl.netjs import driving
-
+    elif not is_folder and reading.is_submission(place):
         scores = driving.score(place, env_params, settings)
     else:
         chosen = scoring.EvalSettings(**settings)
@@ -57,16 +56,3 @@ def evaluate(
         open_rival = functools.partial(open_folder, code=run.population.base.code)
         scores = scoring.of_policy(run, member, snapshot, env_params, chosen, open_rival)
     return scores | {"device": devices.hardware()["device"]}
-
-
-def _is_a_submission(file: Path) -> bool:
-    """Browsers and editors save net.js under other names, so its content decides."""
-    if ".js" in map(str.lower, file.suffixes):
-        return True
-    if not file.is_file():
-        return False
-    from jaxrl.netjs import reading
-
-    if not reading.looks_like_one(file):
-        raise UsageError(f"{file} is neither a run folder nor a DeepTraffic submission.")
-    return True

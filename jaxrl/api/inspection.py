@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import files
-from jaxrl.config.code import Code
+from jaxrl.config import Code
 from jaxrl.evaluation.subject import SubjectSettings
 from jaxrl.reports import animation
-from jaxrl.storage.policy import Policy
-from jaxrl.storage.run import Run
+from jaxrl.storage import Policy, Run
 from jaxrl.sweeps.results import open_folder
 from jaxrl_envs import UsageError, count
 

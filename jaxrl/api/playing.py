@@ -58,7 +58,8 @@ class _TerminalGame:
 
     def play(self) -> float | None:
         names, total = self._names, 0.0
-        state, earlier = _reset(self._member), list[tuple[Any, float]]()
+        state = self._member.env.reset(self._member.key(Stream.TESTING))
+        earlier: list[tuple[Any, float]] = []
         print(
             f"You are {_MARKS[self._human]}. Type a move ({names[0]} to {names[-1]}), {_COMMANDS}."
         )
@@ -140,11 +141,6 @@ class _TerminalGame:
             rows = [[f"{number:>2}", *row] for number, row in enumerate(rows, 1)]
             rows.append(["  ", *string.ascii_lowercase[: board.columns]])
         print("", *("  " + " ".join(row) for row in rows), "", sep="\n")
-
-
-@jax.jit
-def _reset(member: Member) -> Any:
-    return member.env.reset(member.key(Stream.TESTING))
 
 
 @jax.jit

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.api.training import launch_in
-from jaxrl.config import toml
-from jaxrl.config.code import Code
+from jaxrl.config import Code, toml
 from jaxrl.config.config import NAMES
 from jaxrl.config.configuring import Algorithm, Environment, configure
 from jaxrl.engine import devices
-from jaxrl.storage.folder import Folder
+from jaxrl.storage import Folder
 from jaxrl.storage.scratch import in_scratch
 from jaxrl.sweeps import sweeping
 from jaxrl.sweeps.results import Sweep

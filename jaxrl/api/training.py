@@ -5,15 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import pretraining
-from jaxrl.config import toml
-from jaxrl.config.code import Code
+from jaxrl.config import Code, Population, toml
 from jaxrl.config.configuring import Algorithm, Environment, configure
-from jaxrl.config.population import Population
 from jaxrl.engine import devices
 from jaxrl.pretraining.saving import save_encoder
-from jaxrl.storage import metrics
-from jaxrl.storage.folder import Folder
-from jaxrl.storage.run import Run
+from jaxrl.storage import Folder, Run, metrics
 from jaxrl.storage.scratch import in_scratch
 from jaxrl.sweeps import sweeping
 from jaxrl.training import resuming

@@ -8,16 +8,7 @@ from typing import Annotated
 import typer
 
 import jaxrl
-from jaxrl.cli.options import (
-    Algorithm,
-    AsJson,
-    Assignments,
-    Environment,
-    Preset,
-    Trust,
-    folder_for,
-    parse,
-)
+from jaxrl.cli import options
 
 app = typer.Typer()
 
@@ -32,27 +23,27 @@ def list_command() -> None:
 
 @app.command()
 def config(
-    algorithm: Algorithm,
-    environment: Environment,
-    settings: Assignments = None,
-    preset: Preset = "default",
+    algorithm: options.Algorithm,
+    environment: options.Environment,
+    settings: options.Assignments = None,
+    preset: options.Preset = "default",
 ) -> None:
     """Print every setting, as commented TOML."""
     from jaxrl.config.configuring import configure
 
-    chosen = configure(algorithm, environment, parse(settings), preset=preset)
+    chosen = configure(algorithm, environment, options.parse(settings), preset=preset)
     chosen.agent.check(chosen.env)
     print(chosen.as_toml(), end="")
 
 
 @app.command()
-def check(environment: Environment, settings: Assignments = None) -> None:
+def check(environment: options.Environment, settings: options.Assignments = None) -> None:
     """Check that an environment keeps the interface's contract."""
     import jaxrl_envs
     from jaxrl.engine import devices
 
     devices.keep_compilations()
-    given = parse(settings)
+    given = options.parse(settings)
     passed = jaxrl_envs.check(environment, **given.pop("env", {}) | given)
     print(f"{environment} passes: {', '.join(passed)}.")
 
@@ -65,7 +56,7 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="By default in the first DIR.")
     ] = None,
-    trust: Trust = None,
+    trust: options.Trust = None,
 ) -> None:
     """Write curves, statistics and an animation as one HTML file; or compare machines."""
     folder = sources[0].parent if sources[0].is_file() else sources[0]
@@ -82,12 +73,12 @@ def bench(
     profile: Annotated[
         bool, typer.Option("--profile", help="Also write a trace of each row, beside the file.")
     ] = False,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Time a fixed suite of environments, training and search on this machine."""
     from jaxrl.cli import bench_table
 
-    with folder_for(out and out.parent, "bench") as folder:
+    with options.folder_for(out and out.parent, "bench") as folder:
         file = out or folder / f"{folder.name}.json"
         traces = file.with_name(f"{file.stem}-traces") if profile else None
         printer = bench_table.Printer(file, sys.stderr if as_json else sys.stdout)

@@ -6,15 +6,7 @@ from typing import Annotated
 import typer
 
 import jaxrl
-from jaxrl.cli.options import (
-    AsJson,
-    Assignments,
-    Directory,
-    Member,
-    Snapshot,
-    Trust,
-    parse,
-)
+from jaxrl.cli import options
 
 app = typer.Typer()
 
@@ -24,11 +16,11 @@ def eval_command(
     directory: Annotated[
         Path, typer.Argument(metavar="DIR", help="A run folder, or a DeepTraffic submission.")
     ],
-    settings: Assignments = None,
-    member: Member = None,
-    snapshot: Snapshot = None,
-    trust: Trust = None,
-    as_json: AsJson = False,
+    settings: options.Assignments = None,
+    member: options.Member = None,
+    snapshot: options.Snapshot = None,
+    trust: options.Trust = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Score a policy on fresh episodes. Keys: episodes, seed, env.KEY.
 
@@ -39,48 +31,48 @@ def eval_command(
     """
     from jaxrl.cli import printing
 
-    given = parse(settings, jaxrl.evaluate)
+    given = options.parse(settings, jaxrl.evaluate)
     scores = jaxrl.evaluate(directory, member, snapshot=snapshot, trust=trust or (), **given)
     printing.scores(scores, as_json)
 
 
 @app.command()
 def render(
-    directory: Directory,
-    settings: Assignments = None,
+    directory: options.Directory,
+    settings: options.Assignments = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.gif", help="By default in DIR.")] = None,
-    member: Member = None,
-    snapshot: Snapshot = None,
-    trust: Trust = None,
+    member: options.Member = None,
+    snapshot: options.Snapshot = None,
+    trust: options.Trust = None,
 ) -> None:
     """Animate a policy. Keys: episodes, steps, seed, env.KEY."""
-    given, out = parse(settings, jaxrl.render), out or directory / "policy.gif"
+    given, out = options.parse(settings, jaxrl.render), out or directory / "policy.gif"
     print(jaxrl.render(directory, out, member, snapshot=snapshot, trust=trust or (), **given))
 
 
 @app.command()
 def play(
-    directory: Directory,
-    settings: Assignments = None,
-    member: Member = None,
-    snapshot: Snapshot = None,
-    trust: Trust = None,
+    directory: options.Directory,
+    settings: options.Assignments = None,
+    member: options.Member = None,
+    snapshot: options.Snapshot = None,
+    trust: options.Trust = None,
 ) -> None:
     """Play a board game against a policy. Keys: first, simulations, search."""
-    given = parse(settings, jaxrl.play)
+    given = options.parse(settings, jaxrl.play)
     jaxrl.play(directory, member, snapshot=snapshot, trust=trust or (), **given)
 
 
 @app.command()
 def export(
-    directory: Directory,
+    directory: options.Directory,
     format: Annotated[
         str, typer.Option("--format", metavar="FORMAT", help="stablehlo, onnx or netjs.")
     ],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default in DIR.")] = None,
-    member: Member = None,
-    snapshot: Snapshot = None,
-    trust: Trust = None,
+    member: options.Member = None,
+    snapshot: options.Snapshot = None,
+    trust: options.Trust = None,
 ) -> None:
     """Write a policy as a file that runs without jaxrl."""
     from jaxrl.api.exporting import FORMATS

@@ -12,7 +12,7 @@ from jaxrl.agents import ALGORITHMS
 from jaxrl.config import presets, toml
 from jaxrl.engine import hosts
 from jaxrl.evaluation import statistics
-from jaxrl.storage.run import Run
+from jaxrl.storage import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl.sweeps.sweeping import Forecast
 from jaxrl.sweeps.tasks import in_words
@@ -32,12 +32,8 @@ def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
 def catalogue() -> None:
     for title, registry in (("Algorithms", ALGORITHMS), ("Environments", ENVIRONMENTS)):
         docs = {name: inspect.getdoc(find(title, name, registry)) or "" for name in registry}
-        print(
-            title,
-            table([(n, doc.partition("\n")[0]) for n, doc in docs.items()], "  "),
-            "",
-            sep="\n",
-        )
+        summaries = [(name, doc.partition("\n")[0]) for name, doc in docs.items()]
+        print(title, table(summaries, "  "), "", sep="\n")
     print(f"Also {', '.join(f'{name}:ID' for name in LIBRARIES)} and your own module:factory.\n")
     rows = [
         (algorithm, environment, ", ".join(names))
@@ -145,12 +141,7 @@ def forecast(planned: Forecast, as_json: bool) -> None:
         print(json.dumps(totals | {"groups": groups}, indent=2))
         return
     rows = [
-        (
-            g["members"],
-            g["waves"],
-            decimal(g["wave_bytes"]),
-            in_words(g["settings"]),
-        )
+        (g["members"], g["waves"], decimal(g["wave_bytes"]), in_words(g["settings"]))
         for g in groups
     ]
     print(

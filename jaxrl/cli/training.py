@@ -6,21 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import jaxrl
+from jaxrl.cli import options
 from jaxrl.cli.hosts import on_hosts
-from jaxrl.cli.options import (
-    Algorithm,
-    AsJson,
-    Assignments,
-    ConfigFile,
-    Directory,
-    Environment,
-    Out,
-    Preset,
-    Seed,
-    Trust,
-    folder_for,
-    parse,
-)
 
 app = typer.Typer()
 
@@ -28,24 +15,24 @@ app = typer.Typer()
 @app.command()
 @on_hosts
 def train(
-    algorithm: Algorithm,
-    environment: Environment,
-    settings: Assignments = None,
-    preset: Preset = "default",
-    config: ConfigFile = None,
-    seed: Seed = None,
+    algorithm: options.Algorithm,
+    environment: options.Environment,
+    settings: options.Assignments = None,
+    preset: options.Preset = "default",
+    config: options.ConfigFile = None,
+    seed: options.Seed = None,
     seeds: Annotated[int | None, typer.Option(metavar="K", help="Members to train.")] = None,
-    out: Out = None,
-    trust: Trust = None,
-    as_json: AsJson = False,
+    out: options.Out = None,
+    trust: options.Trust = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Train an agent, or a population of them."""
     from jaxrl.cli import printing
 
     flags = {name: value for name, value in (("seed", seed), ("seeds", seeds)) if value is not None}
-    given: dict[str, Any] = parse(settings, jaxrl.train) | flags
+    given: dict[str, Any] = options.parse(settings, jaxrl.train) | flags
     given |= {"preset": preset, "config": config}
-    with folder_for(out, f"{algorithm}-{environment}") as folder:
+    with options.folder_for(out, f"{algorithm}-{environment}") as folder:
         run = jaxrl.train(algorithm, environment, out=folder, trust=trust or (), **given)
     printing.results(run, as_json)
 
@@ -54,18 +41,18 @@ def train(
 def pretrain(
     kind: Annotated[str, typer.Argument(metavar="supervised|vae")],
     environment: Annotated[str, typer.Argument(metavar="lane")],
-    settings: Assignments = None,
-    preset: Preset = "default",
-    config: ConfigFile = None,
-    seed: Seed = None,
-    out: Out = None,
-    as_json: AsJson = False,
+    settings: options.Assignments = None,
+    preset: options.Preset = "default",
+    config: options.ConfigFile = None,
+    seed: options.Seed = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Train an encoder of camera frames, for train's encoder=DIR."""
     from jaxrl.cli import printing
 
-    given = parse(settings, jaxrl.train) | ({} if seed is None else {"seed": seed})
-    with folder_for(out, f"{kind}-{environment}") as folder:
+    given = options.parse(settings, jaxrl.train) | ({} if seed is None else {"seed": seed})
+    with options.folder_for(out, f"{kind}-{environment}") as folder:
         run = jaxrl.pretrain(kind, environment, out=folder, preset=preset, config=config, **given)
     printing.results(run, as_json)
 
@@ -76,37 +63,33 @@ def sweep(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="Settings and a [search] table, as TOML.")
     ],
-    settings: Assignments = None,
-    out: Out = None,
+    settings: options.Assignments = None,
+    out: options.Out = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show members, programs and memory.")
     ] = False,
-    trust: Trust = None,
-    as_json: AsJson = False,
+    trust: options.Trust = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Search over settings, then train the best again on fresh seeds."""
     from jaxrl.cli import printing
 
-    given = parse(settings, jaxrl.sweep)
-    if dry_run:
-        printing.forecast(
-            jaxrl.sweep(file, out=out, dry_run=True, trust=trust or (), **given), as_json
-        )
-        return
-    with folder_for(out, file.stem) as folder:
-        printing.results(jaxrl.sweep(file, out=folder, trust=trust or (), **given), as_json)
+    given = options.parse(settings, jaxrl.sweep)
+    with options.folder_for(out or (Path() if dry_run else None), file.stem) as folder:
+        result = jaxrl.sweep(file, out=folder, dry_run=dry_run, trust=trust or (), **given)
+    (printing.forecast if dry_run else printing.results)(result, as_json)
 
 
 @app.command()
 @on_hosts
 def resume(
-    directory: Directory,
-    settings: Assignments = None,
-    trust: Trust = None,
-    as_json: AsJson = False,
+    directory: options.Directory,
+    settings: options.Assignments = None,
+    trust: options.Trust = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Continue a stopped run or sweep, or extend a run with total_steps=N."""
     from jaxrl.cli import printing
 
-    given = parse(settings, jaxrl.resume)
+    given = options.parse(settings, jaxrl.resume)
     printing.results(jaxrl.resume(directory, trust=trust or (), **given), as_json)

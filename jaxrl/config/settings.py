@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
@@ -19,8 +19,7 @@ _Steps = Annotated[int, pydantic.Field(ge=1, le=_MAX_STEPS)]
 
 
 def _steps(help: str) -> int:
-    steps: int = count(0, help, ge=0, le=_MAX_STEPS)
-    return steps
+    return count(0, help, ge=0, le=_MAX_STEPS)
 
 
 class RunSettings(Settings):
@@ -76,13 +75,10 @@ class RunSettings(Settings):
 
     @pydantic.field_validator("init_from", "encoder", mode="before")
     @classmethod
-    def _from_anywhere(cls, value: object) -> object:
+    def _from_anywhere(cls, value: Any) -> Any:
         """A run may be resumed from another folder."""
-        return (
-            str(Path(value).expanduser().absolute())
-            if value and isinstance(value, str | os.PathLike)
-            else value
-        )
+        is_path = value and isinstance(value, str | os.PathLike)
+        return str(Path(value).expanduser().absolute()) if is_path else value
 
     def wrap(self, env: Env) -> Env:
         if self.action_repeat > 1:

@@ -12,10 +12,8 @@ from jaxrl_envs import Space, UsageError
 
 def act(agent: Agent, policy: Any, observations: jax.Array, legal: Any = None) -> jax.Array:
     """Greedy actions for observations with any leading axes, or none, among any `legal` ones."""
-    shape, leading = (
-        agent.observation_space.shape,
-        leading_axes(observations, agent.observation_space),
-    )
+    shape = agent.observation_space.shape
+    leading = leading_axes(observations, agent.observation_space)
     batch = observations.reshape(-1, *shape).astype(agent.observation_space.dtype)
     if legal is None:
         actions = agent.act(policy, batch)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.extend.core
 import numpy as np
@@ -43,13 +44,16 @@ def measure(signature: Signature, eval_episodes: int) -> Footprint:
     traced = one.iterate.trace(member, state, Clock(index, fraction), index)
     after, metrics = traced.out_info
     name = type(member.agent).__name__
-    if _types(after) != _types(state):
-        raise UsageError(f"{name}.step must give a state with the shapes and types of init's.")
+    try:
+        chex.assert_trees_all_equal_shapes_and_dtypes(after, state)
+    except AssertionError as error:
+        message = f"{name}.step must give a state with the shapes and types of init's."
+        raise UsageError(message) from error
     if not isinstance(metrics, dict) or any(getattr(x, "shape", 0) != () for x in metrics.values()):
         raise UsageError(f"{name}.step must give its metrics as a dict of scalars.")
 
     policy = jax.eval_shape(lambda member, state: member.agent.policy(state.agent), member, state)
-    in_place = set(_types(state.agent)[1])
+    in_place = set(map(_type, jax.tree.leaves(state.agent)))
     largest = max(
         (bytes_of(x) for x in _intermediates(traced.jaxpr.jaxpr) if _type(x) not in in_place),
         default=0,
@@ -81,11 +85,6 @@ def _widest(policy: Any) -> int:
 
 def _type(array: Any) -> tuple[Any, ...]:
     return array.shape, array.dtype
-
-
-def _types(tree: Any) -> tuple[Any, list[tuple[Any, ...]]]:
-    leaves, structure = jax.tree.flatten(tree)
-    return structure, [_type(leaf) for leaf in leaves]
 
 
 def bytes_of(tree: Any) -> int:

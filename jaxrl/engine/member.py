@@ -58,8 +58,7 @@ class Signature(NamedTuple):
     types: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
 
     def abstract(self) -> Member:
-        member: Member = self.structure.unflatten(jax.ShapeDtypeStruct(*t) for t in self.types)
-        return member
+        return self.structure.unflatten(jax.ShapeDtypeStruct(*t) for t in self.types)
 
 
 class State(NamedTuple):
@@ -101,8 +100,7 @@ def init(member: Member, shard: jax.Array, policy: Any) -> State:
         agent = member.agent.with_policy(agent, policy)
     envs = Batch.reset(member.env, member.key(Stream.RESETS, shard), member.agent.num_envs)
     # A weak type would become a strong one in the loop, and cost a second trace.
-    state: State = jax.tree.map(_strongly_typed, State(agent, envs.state, {}))
-    return state
+    return jax.tree.map(_strongly_typed, State(agent, envs.state, {}))
 
 
 @jax.jit

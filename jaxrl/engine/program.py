@@ -118,31 +118,25 @@ class Program:
         return jax.make_array_from_callback(array.shape, self._sharding, array.__getitem__)
 
     def init(self, members: Member, policies: Any = None) -> State:
-        state: State = self._compiled["init" if policies is None else "init_from"](
-            members, policies
-        )
-        return state
+        return self._compiled["init" if policies is None else "init_from"](members, policies)
 
     def advance(
         self, members: Member, state: State, chunk: Chunk, warming_up: bool = False
     ) -> tuple[State, Report]:
         """Run a chunk in place: `state` must not be used again."""
         part = self._compiled["warm_up" if warming_up else "learn"]
-        after: tuple[State, Report] = part(members, state, _packed(chunk))
-        return after
+        return part(members, state, _packed(chunk))
 
     def evaluate(self, members: Member, policies: Any, iteration: int) -> Episodes:
         """Start greedy play, on episodes that only this iteration uses."""
-        played: Episodes = self._compiled["evaluate"](members, policies, np.int32(iteration))
-        return played
+        return self._compiled["evaluate"](members, policies, np.int32(iteration))
 
     def fetch_episodes(self, played: Episodes) -> Episodes:
         """What `evaluate` gave, as NumPy arrays of [members, episodes]."""
-        episodes: Episodes = jax.tree.map(
+        return jax.tree.map(
             lambda x: x.reshape(self.layout.members, -1)[:, : self._eval_episodes],
             hosts.to_host(played),
         )
-        return episodes
 
     def fetch(self, tree: Any) -> Any:
         """What all shards agree on, as NumPy arrays of [members, ...]."""

@@ -14,12 +14,10 @@ def logged_scores(env: Env, played: Episodes) -> dict[str, np.ndarray]:
     """Columns of metrics, from [members, episodes]."""
     scores = {"return": played.returns.mean(axis=1, dtype=np.float64)}
     for name, measure in played.measures.items():
-        is_median = isinstance(measure, Median)
-        scores[name] = (
-            statistics.upper_median(measure.value)
-            if is_median
-            else measure.mean(axis=1, dtype=np.float64)
-        )
+        if isinstance(measure, Median):
+            scores[name] = statistics.upper_median(measure.value)
+        else:
+            scores[name] = measure.mean(axis=1, dtype=np.float64)
     if env.competitive:
         scores |= _results(played.returns)
         scores["elo"] = statistics.elo(_points(played.returns), played.returns.shape[1])

@@ -17,7 +17,7 @@ from jaxrl.evaluation.subject import SeedSettings, SubjectSettings
 from jaxrl.learning.episodes import Episodes, play_alone, play_match
 from jaxrl.search import opponents, random_action
 from jaxrl.search.planning import MAX_SIMULATIONS
-from jaxrl.storage.run import Run
+from jaxrl.storage import Run
 from jaxrl_envs import Discrete, Env, UsageError, fixed
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import unknown

@@ -1,13 +1,14 @@
 """Statistics over seeds and episodes, with 95% intervals that hold for as few as two of them.
 
 The interquartile mean and the probability of improvement follow Agarwal et al. (2021). Their
-bootstrap does not, as it covers far too little below ten seeds. SciPy is imported on use, since
-training needs none of it.
+bootstrap does not, as it covers far too little below ten seeds. SciPy loads each of its parts on
+use. Its `stats` takes half a second, so what `eval` and `sweep` print comes from its `special`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 _TAIL = 0.025
@@ -22,13 +23,6 @@ class Estimate(NamedTuple):
     high: float
 
 
-def interquartile_mean(scores: ArrayLike) -> np.ndarray:
-    """The mean after dropping the lowest and highest quarter, each rounded down."""
-    ordered = np.sort(scores, axis=-1)
-    cut = ordered.shape[-1] // 4
-    return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
-
-
 def estimate(scores: ArrayLike) -> Estimate:
     """The interquartile mean, with Tukey and McLaughlin's standard error.
 
@@ -40,7 +34,8 @@ def estimate(scores: ArrayLike) -> Estimate:
     clipped = max(count // 4 - int(count**0.5 / 2), 0)
     winsorised = np.clip(ordered, ordered[clipped], ordered[-1 - clipped])
     error = _standard_error(winsorised) * count / (count - 2 * (count // 4))
-    return Estimate(*map(float, _around(interquartile_mean(ordered), error, count - 2 * clipped)))
+    mean = scipy.stats.trim_mean(ordered, 0.25)
+    return Estimate(*map(float, _around(mean, error, count - 2 * clipped)))
 
 
 def mean_estimate(scores: ArrayLike) -> Estimate:
@@ -75,20 +70,19 @@ def upper_median(scores: ArrayLike) -> np.ndarray:
 
 def median_estimate(scores: ArrayLike) -> Estimate:
     """The interval is two order statistics, so it assumes nothing of the distribution."""
-    from scipy import special
-
     ordered = np.sort(scores)
-    outside = np.sum(special.bdtr(np.arange(len(ordered) // 2), len(ordered), 0.5) <= _TAIL) - 1
+    outside = (
+        np.sum(scipy.special.bdtr(np.arange(len(ordered) // 2), len(ordered), 0.5) <= _TAIL) - 1
+    )
     low, high = ordered[[outside, -1 - outside]] if outside >= 0 else (np.nan, np.nan)
     return Estimate(float(upper_median(ordered)), float(low), float(high))
 
 
 def proportion_interval(share: float, trials: int) -> tuple[float, float]:
     """Clopper and Pearson's exact interval. With draws among the trials it errs wide."""
-    from scipy import special
 
     def low(hits: float) -> float:
-        return float(special.betaincinv(hits, trials - hits + 1, _TAIL)) if hits > 0 else 0.0
+        return float(scipy.special.betaincinv(hits, trials - hits + 1, _TAIL)) if hits > 0 else 0.0
 
     return low(share * trials), 1 - low((1 - share) * trials)
 
@@ -100,19 +94,17 @@ def probability_of_improvement(scores: ArrayLike, others: ArrayLike) -> Estimate
     more than a proportion of as many trials as the smaller side has seeds (van Dantzig 1951), so
     it gets that proportion's mid-p interval.
     """
-    from scipy import optimize, special
-
-    mine, theirs = np.asarray(scores, float), np.sort(np.asarray(others, float))
-    below, not_above = np.searchsorted(theirs, mine, "left"), np.searchsorted(theirs, mine, "right")
-    value, trials = float(np.mean(below + not_above) / 2 / len(theirs)), min(len(mine), len(theirs))
+    wins = scipy.stats.mannwhitneyu(scores, others, method="asymptotic").statistic
+    sizes = np.size(scores), np.size(others)
+    value, trials = float(wins / np.prod(sizes)), min(sizes)
 
     def low(hits: float) -> float:
         def excess(chance: float) -> float:
-            as_many = special.betainc(hits, trials - hits + 1, chance)
-            more = special.betainc(hits + 1, trials - hits, chance) if hits < trials else 0
+            as_many = scipy.special.betainc(hits, trials - hits + 1, chance)
+            more = scipy.special.betainc(hits + 1, trials - hits, chance) if hits < trials else 0
             return (as_many + more) / 2 - _TAIL
 
-        return optimize.brentq(excess, 0, 1) if hits > 0 else 0.0
+        return scipy.optimize.brentq(excess, 0, 1) if hits > 0 else 0.0
 
     return Estimate(value, low(value * trials), 1 - low((1 - value) * trials))
 
@@ -147,17 +139,13 @@ def share_along(scores: np.ndarray, values: np.ndarray) -> float:
 
 
 def _omega_squared(scores: np.ndarray, fitted: np.ndarray, parameters: int) -> float:
-    from scipy import special
-
     spent, left = parameters - 1, len(scores) - parameters
     if not (np.ptp(scores) and spent and left):
         return float("nan")
     total, residual = (float(np.sum((scores - each) ** 2)) for each in (scores.mean(), fitted))
     noise = residual / left
-    if (
-        noise
-        and special.fdtrc(spent, left, max(total - residual, 0) / spent / noise) > _CLEAR_EFFECT
-    ):
+    explained = max(total - residual, 0) / spent
+    if noise and scipy.stats.f.sf(explained / noise, spent, left) > _CLEAR_EFFECT:
         return 0.0
     return (total - residual - spent * noise) / (total + noise)
 
@@ -173,9 +161,7 @@ def _critical_value(count: int) -> float:
     A few seeds cannot show their own skew. The widening is the least that covers, in simulation, an
     exponential tail, half the seeds at a ceiling, and three seeds in ten failing.
     """
-    from scipy import special
-
-    return float(special.stdtrit(count - 1, 1 - _TAIL)) * (1 + 4.5 / max(count - 2, 3.5))
+    return float(scipy.special.stdtrit(count - 1, 1 - _TAIL)) * (1 + 4.5 / max(count - 2, 3.5))
 
 
 def _around(

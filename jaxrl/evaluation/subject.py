@@ -11,8 +11,7 @@ from jaxrl.config import toml
 from jaxrl.engine import devices
 from jaxrl.engine.member import Member, Stream
 from jaxrl.search.planning import MAX_SIMULATIONS
-from jaxrl.storage.policy import Policy
-from jaxrl.storage.run import Run
+from jaxrl.storage import Policy, Run
 from jaxrl_envs import Env, UsageError, count, fixed
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.random import MAX_SEED

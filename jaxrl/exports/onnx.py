@@ -11,17 +11,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from jaxrl.exports.stablehlo import as_function
-from jaxrl.storage.policy import Policy
+from jaxrl.storage import Policy
 from jaxrl_envs import UsageError
 
 _OPSET, _IR_VERSION = 18, 8
 
 _SAME = {
-    **{
-        name: name.capitalize() for name in ("add", "sub", "mul", "div", "neg", "abs", "max", "min")
-    },
+    **{name: name.capitalize() for name in ("add", "sub", "mul", "div", "neg", "abs", "max")},
     **{name: name.capitalize() for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "erf")},
-    **{name: name.capitalize() for name in ("and", "or", "not", "sign", "floor", "pow")},
+    **{name: name.capitalize() for name in ("and", "or", "not", "sign", "floor", "pow", "min")},
     **dict.fromkeys(("stop_gradient", "copy", "copy_p"), "Identity"),
     "logistic": "Sigmoid",
     "eq": "Equal",
@@ -169,25 +167,18 @@ class _Graph:
         return self.on_convert_element_type(equation, index)
 
     def on_dot_general(self, equation: Any, left: str, right: str) -> str:
-        (contracted, batched), (first, second) = (
-            equation.params["dimension_numbers"],
-            equation.invars,
-        )
-        if (
-            second.aval.ndim != 2
-            or batched[0]
-            or tuple(map(tuple, contracted)) != ((first.aval.ndim - 1,), (0,))
-        ):
+        contracted, batched = equation.params["dimension_numbers"]
+        first, second = equation.invars
+        is_plain = tuple(map(tuple, contracted)) == ((first.aval.ndim - 1,), (0,))
+        if second.aval.ndim != 2 or batched[0] or not is_plain:
             raise _unsupported("dot_general")
         return self.node("MatMul", left, right)
 
     def on_gather(self, equation: Any, table: str, indices: str) -> str:
         """A look-up of whole rows, or a slice, which JAX writes so when a size is symbolic."""
         numbers, shape = equation.params["dimension_numbers"], equation.invars[0].aval.shape
-        sizes, indices = (
-            tuple(equation.params["slice_sizes"]),
-            self.node("Cast", indices, to=_type(np.int64)),
-        )
+        sizes = tuple(equation.params["slice_sizes"])
+        indices = self.node("Cast", indices, to=_type(np.int64))
         if tuple(numbers.collapsed_slice_dims) == (0,) and sizes == (1, *shape[1:]):
             return self.node("GatherND", table, indices)
         if equation.invars[1].aval.ndim != 1 or numbers.operand_batching_dims:

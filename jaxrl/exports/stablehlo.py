@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.storage.policy import Policy
+from jaxrl.storage import Policy
 
 
 def as_function(policy: Policy) -> tuple[Callable[[jax.Array], jax.Array], Any]:

@@ -39,10 +39,15 @@ class Submission(NamedTuple):
     network: Network
 
 
-def looks_like_one(path: Path) -> bool:
+def is_submission(path: Path) -> bool:
+    """Browsers and editors save net.js under other names, so its content decides."""
+    if (is_named_so := ".js" in map(str.lower, path.suffixes)) or not path.is_file():
+        return is_named_so
     with files.reading(path), path.open("rb") as file:
         start = file.read(_TELLING_BYTES).replace(b"\0", b"")  # so that UTF-16 gets its own message
-    return any(word in start for word in (b"deepqlearn", b"fromJSON", b"lanesSide"))
+    if not any(word in start for word in (b"deepqlearn", b"fromJSON", b"lanesSide")):
+        raise UsageError(f"{path} is neither a run folder nor a DeepTraffic submission.")
+    return True
 
 
 def read(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.agents.dqn import DQN
-from jaxrl.storage.policy import Policy
+from jaxrl.storage import Policy
 from jaxrl_envs import Env, TimeLimit, UsageError, Wrapper
 from jaxrl_envs.deeptraffic import DeepTraffic
 from jaxrl_envs.wrappers import ClipRewards

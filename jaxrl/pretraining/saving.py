@@ -4,10 +4,8 @@ from PIL import Image
 
 from jaxrl import files
 from jaxrl.agents.abilities import LearnsEncoder
-from jaxrl.config import encoders
-from jaxrl.config.population import Population
-from jaxrl.storage.folder import Folder
-from jaxrl.storage.run import Run
+from jaxrl.config import Population, encoders
+from jaxrl.storage import Folder, Run
 
 
 def save_encoder(population: Population, folder: Folder, staged: Folder) -> None:

@@ -13,7 +13,7 @@ from jaxrl import files
 from jaxrl.engine.member import Member, Stream
 from jaxrl.learning.episodes import random_openings
 from jaxrl.search.opponents import usual_opening
-from jaxrl.storage.policy import Policy
+from jaxrl.storage import Policy
 from jaxrl_envs import Step
 
 _MOST_FRAMES_PER_SECOND = 25  # browsers slow a faster GIF down, so steps are skipped instead
@@ -42,15 +42,8 @@ def write(path: Path, member: Member, policy: Policy, episodes: int, steps: int)
             durations[-1] = _PAUSE_MILLISECONDS if is_last else milliseconds
             before = None if is_last else state
     with files.replacing(path) as file:
-        frames[0].save(
-            file,
-            "GIF",
-            save_all=True,
-            append_images=frames[1:],
-            duration=durations,
-            loop=0,
-            optimize=False,
-        )
+        film = {"append_images": frames[1:], "duration": durations, "loop": 0}
+        frames[0].save(file, "GIF", save_all=True, optimize=False, **film)
 
 
 def _states(

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from jaxrl.evaluation import statistics
-from jaxrl.reports.comparisons import Variant
+from jaxrl.reports.comparisons import Seed, Variant
 
 # Okabe and Ito's colours, which stay distinct to colour-blind readers, with grey for their yellow.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7f7f7f", "#000000")
@@ -42,17 +42,7 @@ def curves(variants: Sequence[Variant], against: str) -> str:
             ends = [s.seconds[-1] for s in seeds if s.seconds.size and not np.isnan(s.score)]
             at = at * np.median(ends or at[-1]) / at[-1]
         at = at[np.unique(np.linspace(0, len(at) - 1, _MOST_POINTS).round().astype(int))]
-        lines = [
-            np.interp(
-                at,
-                getattr(seed, against),
-                seed.returns,
-                right=variant.floor if np.isnan(seed.score) else None,
-            )
-            if seed.returns.size
-            else np.full(len(at), variant.floor)
-            for seed in seeds
-        ]
+        lines = [_curve_at(at, seed, against, variant.floor) for seed in seeds]
         mean, low, high = statistics.mean_with_interval(np.array(lines))
         seen += [np.min(lines), np.max(lines)]
         axes.plot(at, mean, color=colour, marker="o" if len(at) < 3 else "", linewidth=1.6)
@@ -64,6 +54,13 @@ def curves(variants: Sequence[Variant], against: str) -> str:
     if against == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return svg_url(figure)
+
+
+def _curve_at(at: np.ndarray, seed: Seed, against: str, floor: float) -> np.ndarray:
+    if not seed.returns.size:
+        return np.full(len(at), floor)
+    beyond = floor if np.isnan(seed.score) else None
+    return np.interp(at, getattr(seed, against), seed.returns, right=beyond)
 
 
 def intervals(variants: Sequence[Variant]) -> str:
@@ -87,10 +84,8 @@ def intervals(variants: Sequence[Variant]) -> str:
 def effect(setting: str, variants: Sequence[Variant]) -> Effect:
     """Each variant's mean score against one setting, and the mean at each of its levels."""
     having = [each for each in variants if setting in each.settings and not each.is_retrial]
-    values, means = (
-        [each.settings[setting] for each in having],
-        [each.scores.mean() for each in having],
-    )
+    values = [each.settings[setting] for each in having]
+    means = [each.scores.mean() for each in having]
     figure, axes = _figure(3.5, 2.6)
     if all(isinstance(value, float) for value in values) and len(set(values)) > _MOST_LEVELS:
         x = np.array(values)
@@ -138,11 +133,7 @@ def _share(setting: str, variants: Sequence[Variant]) -> float:
 def text(value: Any) -> str:
     if isinstance(value, float):
         return (
-            ""
-            if np.isnan(value)
-            else f"{value:.0f}"
-            if 1e5 <= abs(value) < 1e15
-            else f"{value:.5g}"
+            "" if np.isnan(value) else format(value, ".0f" if 1e5 <= abs(value) < 1e15 else ".5g")
         )
     return str(value)
 

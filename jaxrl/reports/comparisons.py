@@ -11,7 +11,7 @@ from jaxrl.agents import ALGORITHMS
 from jaxrl.config import toml
 from jaxrl.config.settings import RunSettings
 from jaxrl.evaluation import statistics
-from jaxrl.storage.run import Run
+from jaxrl.storage import Run
 from jaxrl.sweeps.results import Sweep, spelled
 from jaxrl.sweeps.tasks import task_of
 from jaxrl_envs import ENVIRONMENTS, UsageError
@@ -199,13 +199,9 @@ def _seeds(run: Run) -> dict[int, Seed]:
     rows = np.flatnonzero(np.isfinite(columns["eval_return"]))
     rows = rows[np.argsort(columns["member"][rows], kind="stable")]
     each = np.split(rows, np.searchsorted(columns["member"][rows], np.arange(1, len(members))))
+    curves = [columns[name] for name in ("env_steps", "seconds", "eval_return")]
     return {
-        member: Seed(
-            run,
-            member,
-            score,
-            *(columns[name][own] for name in ("env_steps", "seconds", "eval_return")),
-        )
+        member: Seed(run, member, score, *(curve[own] for curve in curves))
         for member, (score, own) in enumerate(zip(run.returns, each, strict=True))
         if members[member]["status"] != "unfinished"
     }

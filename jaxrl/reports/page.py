@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.evaluation import statistics
 from jaxrl.reports import charts
 from jaxrl.reports.comparisons import Comparison, Seed, Variant, comparisons
-from jaxrl.storage.run import Run
+from jaxrl.storage import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError
 

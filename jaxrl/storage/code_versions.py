@@ -3,7 +3,7 @@
 import collections
 from typing import Any
 
-from jaxrl.config.population import Population
+from jaxrl.config import Population
 from jaxrl.storage import sources
 from jaxrl.storage.folder import Folder
 from jaxrl_envs import UsageError, Wrapper

@@ -13,8 +13,7 @@ import filelock
 import pydantic
 
 from jaxrl import files
-from jaxrl.config import encoders, toml
-from jaxrl.config.population import Wave
+from jaxrl.config import Wave, encoders, toml
 from jaxrl.files import transactions
 from jaxrl.storage import checkpoints, migration
 from jaxrl.storage.progress import Progress, read_progress
@@ -46,24 +45,19 @@ class _Summary(pydantic.BaseModel):
     earlier: list[dict[str, Any]] = []
 
 
-class _File:
+def _file(name: str) -> Any:
     """A file of the folder, wherever its current version lies."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __get__(self, folder: "Folder", _: object = None) -> Path:
-        return transactions.current(folder.path, self._name)
+    return property(lambda folder: transactions.current(folder.path, name))
 
 
 class Folder:
-    config = _File("config.toml")
-    summary = _File("summary.json")
-    metrics = _File("metrics.csv")
-    curve = _File("curve.png")
-    encoder = _File(encoders.FILE_NAME)
-    sweep = _File("sweep.toml")
-    trials = _File("trials.jsonl")
+    config: Path = _file("config.toml")
+    summary: Path = _file("summary.json")
+    metrics: Path = _file("metrics.csv")
+    curve: Path = _file("curve.png")
+    encoder: Path = _file(encoders.FILE_NAME)
+    sweep: Path = _file("sweep.toml")
+    trials: Path = _file("trials.jsonl")
 
     def __init__(self, path: Path | str) -> None:
         self.path = files.local_path(path)

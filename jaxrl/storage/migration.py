@@ -21,13 +21,8 @@ def settings(
 ) -> dict[str, Any]:
     """The settings that format 1 lacks, wherever their defaults are not what it did."""
     algorithm = stored["algorithm"]
-    if "muon_min_size" in stored or algorithm not in (
-        "dqn",
-        "ddpg",
-        "alphazero",
-        "supervised",
-        "vae",
-    ):
+    with_networks = ("dqn", "ddpg", "alphazero", "supervised", "vae")
+    if "muon_min_size" in stored or algorithm not in with_networks:
         return {}
     added: dict[str, Any] = {}
     each = [{**stored, **trial} for trial in trials()]

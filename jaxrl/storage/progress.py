@@ -5,7 +5,7 @@ from pathlib import Path
 import pydantic
 
 from jaxrl import files
-from jaxrl.config.population import Wave
+from jaxrl.config import Wave
 
 
 class Progress(pydantic.BaseModel):

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.config import encoders
-from jaxrl.config.code import Code
-from jaxrl.config.config import Config
-from jaxrl.config.population import Population
+from jaxrl.config import Code, Config, Population, encoders
 from jaxrl.storage import code_versions, metrics, scratch
 from jaxrl.storage.folder import Folder
 from jaxrl.storage.policy import Policy, read_policy

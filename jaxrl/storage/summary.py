@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jaxrl
-from jaxrl.config.population import Population
+from jaxrl.config import Population
 from jaxrl.engine import devices
 from jaxrl.storage import code_versions
 from jaxrl.storage.folder import FORMAT

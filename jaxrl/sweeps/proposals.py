@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.config.population import Population
+from jaxrl.config import Population
 from jaxrl.sweeps.space import Choices, Dimension
 from jaxrl.sweeps.spec import Spec, objection
 from jaxrl_envs import UsageError

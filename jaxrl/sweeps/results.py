@@ -7,13 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl.config import toml
-from jaxrl.config.code import Code
+from jaxrl.config import Code, toml
 from jaxrl.evaluation import statistics
-from jaxrl.storage import metrics
-from jaxrl.storage.folder import Folder
-from jaxrl.storage.policy import Policy
-from jaxrl.storage.run import Run
+from jaxrl.storage import Folder, Policy, Run, metrics
 from jaxrl.sweeps import tasks
 from jaxrl.sweeps.spec import SweepSettings, split
 from jaxrl_envs import UsageError
@@ -67,10 +63,8 @@ class Sweep(Run):
         if not (self.summary["finished"] and searched >= self.settings.trials):
             return []
         if self.summary.get("best") and "winners" not in self.summary:  # ranked across its tasks
-            (trial,) = (
-                each for each in self.trials if each.number == self.summary["best"]["trial"]
-            )
-            return [Winner(trial, self.folder.winner)]
+            won = self.summary["best"]["trial"]
+            return [Winner(each, self.folder.winner) for each in self.trials if each.number == won]
         winners = []
         for best, *others in self.rankings if self.settings.final_seeds else ():
             is_own = len(self.rankings) == 1 or tasks.is_the_usual(best.task, self.config)

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from jaxrl.config import toml
-from jaxrl.config.config import NAMES, Config
+from jaxrl.config import Config, toml
+from jaxrl.config.config import NAMES
 from jaxrl.config.settings import MAX_MEMBERS
 from jaxrl.sweeps import space, tasks
 from jaxrl.sweeps.space import MAX_TRIALS, Choices, Dimension

@@ -10,14 +10,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import files
-from jaxrl.config import encoders
-from jaxrl.config.code import Code
-from jaxrl.config.config import Config
-from jaxrl.config.population import Population
+from jaxrl.config import Code, Config, Population, encoders
 from jaxrl.engine import hosts
 from jaxrl.evaluation import statistics
-from jaxrl.storage.folder import Folder
-from jaxrl.storage.run import Run
+from jaxrl.storage import Folder, Run
 from jaxrl.sweeps.proposals import propose
 from jaxrl.sweeps.results import Sweep, Trial
 from jaxrl.sweeps.spec import Spec, split
@@ -61,10 +57,7 @@ def start(launch: Launch, spec: Spec) -> Sweep:
     with hosts.together():
         folder.require_unused()
     _, population, waves = forecast(spec, folder)
-    texts = {
-        folder.sweep.name: spec.as_toml(),
-        folder.trials.name: _lines(population.trials),
-    }
+    texts = {folder.sweep.name: spec.as_toml(), folder.trials.name: _lines(population.trials)}
     with launch.creating(spec.base, texts):
         return _carry_out(launch, spec, population, waves)
 

@@ -1,4 +1,4 @@
-"""Starting a run in a new folder, and carrying on with one that exists."""
+"""Training in a folder, wave after wave, and recording what came of it."""
 
 import contextlib
 import dataclasses
@@ -9,18 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import files
-from jaxrl.config import encoders
-from jaxrl.config.config import Config
-from jaxrl.config.population import Population
+from jaxrl.config import Config, Population, encoders
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.layout import Layout
 from jaxrl.files import transactions
-from jaxrl.storage import code_versions
-from jaxrl.storage.folder import Folder
-from jaxrl.storage.progress import Progress
-from jaxrl.storage.run import Run
+from jaxrl.storage import Folder, Progress, code_versions
 from jaxrl.storage.summary import summarise
-from jaxrl.training import extension
 from jaxrl.training.display import Display
 from jaxrl.training.interrupts import Interrupts
 from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan
@@ -70,7 +64,7 @@ class Launch:
                         encoders.write(staged.encoder, encoders.read(Path(config.run.encoder)))
                     for name, text in texts.items():
                         files.write_text(path / name, text)
-                    _write_records(staged, Population(config, staged.read_trials()), [], {})
+                    write_records(staged, Population(config, staged.read_trials()), [], {})
             yield
 
     @contextlib.contextmanager
@@ -90,32 +84,13 @@ class Launch:
             if hosts.is_primary():
                 files.write_text(path, text)
 
-    def reconfigure(self, population: Population, progress: list[Progress]) -> None:
-        """Replace the settings of a run, where that costs it no result."""
-        kept = self._kept(population, trains=False)
-        with transactions.changing(self.folder.path) as path:
-            if hosts.is_primary():
-                _write_records(Folder(path), population, progress, kept)
-
-    def branch(self, population: Population, waves: list[PlannedWave]) -> None:
-        """Make the extension's folder. The run stays as it is until that has finished."""
-        folder, progress = self.folder, self._progress_after(waves)
-        before = summarise(Run(folder.path, population.base.code).population, progress)
-        earlier = extension.earlier_results(before | self._kept(population, trains=True))
-        with transactions.changing(folder.path) as path:
-            if hosts.is_primary():
-                folder.forget_all_but(progress)
-                staged = Folder(path).extension
-                extension.branch(folder, staged, [each for each in progress if each.iteration])
-                _write_records(staged, population, progress, {"earlier": earlier})
-
     def execute(self, population: Population, waves: list[PlannedWave]) -> None:
         """Train wave after wave. On Ctrl-C or SIGTERM it saves, then lets the signal through."""
-        folder, display, progress = self.folder, self.display, self._progress_after(waves)
+        folder, display, progress = self.folder, self.display, self.progress_after(waves)
         trains = bool(waves) or self.has_sequel
         if trains:
             code_versions.require_unchanged(folder, population)
-        kept = self._kept(population, trains)
+        kept = self.kept(population, trains)
         hosts.wait_for_all()
         with hosts.together():
             if hosts.is_primary():
@@ -166,12 +141,12 @@ class Launch:
             if hosts.is_primary():
                 self.extends.settle()
 
-    def _progress_after(self, waves: list[PlannedWave]) -> list[Progress]:
+    def progress_after(self, waves: list[PlannedWave]) -> list[Progress]:
         planned = {member for wave in waves for member in wave.members}
         done = [each for each in self.folder.progress() if each.first not in planned]
         return done + [wave.progress for wave in waves]
 
-    def _kept(self, population: Population, trains: bool) -> dict[str, Any]:
+    def kept(self, population: Population, trains: bool) -> dict[str, Any]:
         """What a new summary takes over from the last."""
         if not self.folder.summary.exists():
             return {}
@@ -182,7 +157,7 @@ class Launch:
         return kept
 
 
-def _write_records(
+def write_records(
     folder: Folder, population: Population, progress: list[Progress], kept: Mapping[str, Any]
 ) -> None:
     files.write_text(folder.config, population.base.as_toml(stored=True))

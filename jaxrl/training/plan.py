@@ -7,16 +7,13 @@ from typing import Any, NamedTuple
 import jax
 from rich.filesize import decimal
 
-from jaxrl.config.population import Population, Wave
+from jaxrl.config import Population, Wave
 from jaxrl.engine import devices, footprint, hosts, layout
 from jaxrl.engine.layout import Layout
 from jaxrl.engine.member import Member
 from jaxrl.engine.program import Program, program_for
 from jaxrl.files import trees
-from jaxrl.storage import checkpoints
-from jaxrl.storage.folder import Folder
-from jaxrl.storage.progress import Progress
-from jaxrl.storage.run import Run
+from jaxrl.storage import Folder, Progress, Run, checkpoints
 from jaxrl.training.timetable import Timetable, stops_learning
 from jaxrl_envs import UsageError
 from jaxrl_envs.conformance import check_shapes
@@ -39,6 +36,10 @@ class PlannedWave(NamedTuple):
     @property
     def members(self) -> Wave:
         return self.progress.wave
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        return self.footprint.state_bytes * self.layout.members * self.layout.shards
 
     def program(self, population: Population) -> Program:
         return _program(population, self.members.start, self.layout)
@@ -131,17 +132,15 @@ def _layout(
 
 def checkpoints_to_keep(asked: str, folder: Folder, waves: list[PlannedWave]) -> str:
     """What `checkpoints=auto` comes to. It refuses what the disk could not hold."""
-    sizes = [w.footprint.state_bytes * w.layout.members * w.layout.shards for w in waves]
+    sizes = [wave.checkpoint_bytes for wave in waves]
     if asked == "auto":
         steps = sum(wave.timetable.last_step * len(wave.members) for wave in waves)
         is_cheap = sum(sizes) <= max(_MOST_KEPT_BYTES, _MOST_KEPT_BYTES_PER_STEP * steps)
         asked = "keep" if len(waves) == 1 or is_cheap else "while_running"
     needed = {"keep": sum(sizes), "while_running": max(sizes), "off": 0}[asked]
     place = folder.path.absolute()
-    free = hosts.least(
-        shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists())).free
-    )
-    if needed > free:
+    disk = shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists()))
+    if needed > (free := hosts.least(disk.free)):
         raise UsageError(
             f"The run is too large: its checkpoints would take {decimal(needed)}, and the disk has "
             f"{decimal(free)} free. Lower replay_capacity or seeds, or set checkpoints to "

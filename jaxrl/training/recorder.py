@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from jaxrl.engine import hosts
-from jaxrl.storage import metrics
-from jaxrl.storage.folder import Folder
+from jaxrl.storage import Folder, Progress, metrics
 from jaxrl.storage.metrics import Row
-from jaxrl.storage.progress import Progress
 
 Callback = Callable[[Row], object]
 
@@ -32,9 +30,8 @@ class Recorder:
         if tensorboard:
             from jaxrl.storage.tensorboard import TensorBoard
 
-            self._listeners.append(
-                TensorBoard(folder.tensorboard, metrics.read_rows(folder.metrics))
-            )
+            so_far = metrics.read_rows(folder.metrics)
+            self._listeners.append(TensorBoard(folder.tensorboard, so_far))
         if callback:
             self._listeners.append(callback)
 

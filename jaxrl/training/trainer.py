@@ -3,20 +3,18 @@
 import math
 import time
 from concurrent.futures import Future
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxrl.config.population import Population
+from jaxrl.config import Population
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.member import Chunk, Report, State
 from jaxrl.evaluation.scores import logged_scores
 from jaxrl.files import transactions
 from jaxrl.learning.episodes import Episodes
-from jaxrl.storage import checkpoints
-from jaxrl.storage.folder import Folder
+from jaxrl.storage import Folder, checkpoints
 from jaxrl.storage.metrics import Row
 from jaxrl.storage.policy import write_policies
 from jaxrl.storage.progress import write_progress
@@ -64,10 +62,7 @@ class Trainer:
         """Until the end, until every member has diverged, or until a signal."""
         progress, timetable = self._progress, self._timetable
         state, length = self._start(), 1
-        layout, footprint = self._wave.layout, self._wave.footprint
-        save_at = _next_save(
-            footprint.state_bytes * layout.members * layout.shards / _BYTES_SAVED_PER_SECOND
-        )
+        save_at = _next_save(self._wave.checkpoint_bytes / _BYTES_SAVED_PER_SECOND)
         with Stopwatch() as stopwatch:
             state, chunk = self._enqueue(state, progress.iteration, length, stopwatch)
             signal = save_is_late = False
@@ -118,18 +113,14 @@ class Trainer:
         """Wait for a chunk, record it, and give the seconds that it took."""
         progress, timetable, seconds = self._progress, self._timetable, chunk.seconds.result()
         progress.train_seconds += seconds
-        progress.iteration, progress.env_steps = (
-            chunk.stop,
-            chunk.stop * timetable.steps_per_iteration,
-        )
+        progress.iteration = chunk.stop
+        progress.env_steps = chunk.stop * timetable.steps_per_iteration
         progress.updates, progress.returns = timetable.updates(chunk.stop), None
         mean_return = self._log(chunk) if timetable.has_row(chunk.stop) else None
         steps = (chunk.stop - chunk.start) * timetable.steps_per_iteration * progress.size
         self._display.advance(steps, seconds, mean_return)
         if timetable.snapshot.due(chunk.stop):
-            self._write_policies(
-                self._folder.policy(progress.wave, progress.env_steps), chunk.report
-            )
+            self._write_policies(self._folder, chunk.report, snapshot=progress.env_steps)
         return seconds
 
     def _start(self) -> State:
@@ -238,8 +229,8 @@ class Trainer:
             means |= {name: sums[index] / learned for name, sums in report.metric_sums.items()}
         return row | {name: float(f"{mean:.7g}") for name, mean in means.items()}
 
-    def _write_policies(self, path: Path, report: Report) -> None:
-        progress = self._progress
+    def _write_policies(self, folder: Folder, report: Report, snapshot: int | None = None) -> None:
+        progress, path = self._progress, folder.policy(self._progress.wave, snapshot)
         policies = jax.tree.map(lambda x: x[: progress.size], self._program.fetch(report.policy))
         if hosts.is_primary():
             write_policies(path, self._config.agent, policies, progress.env_steps)
@@ -248,14 +239,12 @@ class Trainer:
         """The policies, the checkpoint and the record of progress change together."""
         progress, kept = self._progress, self._config.run.checkpoints
         wanted = progress.returns is None if kept == "while_running" else kept != "off"
-        wanted &= (
-            not progress.all_diverged
-        )  # nothing can go on from it, and `state` may be further on
+        wanted &= not progress.all_diverged  # nothing can go on from it
         with transactions.changing(self._folder.path) as path:
             staged = Folder(path)
             if wanted:
                 checkpoints.save(staged.checkpoints(progress.wave), progress, state)
-            self._write_policies(staged.policy(progress.wave), report)
+            self._write_policies(staged, report)
             self._recorder.sync()
             if hosts.is_primary():
                 write_progress(staged.policies(progress.wave), progress)

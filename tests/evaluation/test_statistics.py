@@ -33,7 +33,7 @@ def test_intervals_of_a_mean_and_an_interquartile_mean_cover(shape):
         scores = SHAPES[shape](rng, (seeds, 8000))
         assert_covers(np.transpose(statistics.mean_with_interval(scores)), everyone.mean())
         found = [statistics.estimate(each) for each in scores.T[:400]]
-        assert_covers(found, statistics.interquartile_mean(everyone))
+        assert_covers(found, stats.trim_mean(everyone, 0.25))
 
 
 @pytest.mark.parametrize("shape", ["normal", "skewed", "three in ten fail"])
@@ -87,12 +87,13 @@ def test_equal_scores_give_no_interval(scores):
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 7, 37])
 def test_the_interquartile_mean(count):
     scores = SCORES[:count]
-    assert statistics.estimate(scores).value == pytest.approx(stats.trim_mean(scores, 0.25))
+    middle = np.sort(scores)[count // 4 : count - count // 4]
+    assert statistics.estimate(scores).value == pytest.approx(middle.mean())
 
 
 def test_the_probability_of_improvement():
     chance = statistics.probability_of_improvement(SCORES, OTHERS)
-    assert chance.value == pytest.approx(stats.mannwhitneyu(SCORES, OTHERS).statistic / (37 * 22))
+    assert chance.value == pytest.approx((1 + np.sign(SCORES[:, None] - OTHERS)).mean() / 2)
     tie = statistics.probability_of_improvement([5, 5], [5, 5, 5])
     assert tie.low < 0.05 < tie.value == 0.5 < 0.95 < tie.high
 

@@ -68,10 +68,8 @@ class Brax(Env):
         system, links = self._env.sys, state.inner.pipeline_state.x
         name = type(self).__name__.removeprefix("brax:")
         scale, up = (600 if name == "reacher" else 90), (1 if name in _FLAT else 2)
-        follow, level = (
-            (0 if "pendulum" in name else links.pos[0, 0]),
-            (120 if name in _FLAT else 200),
-        )
+        follow = 0 if "pendulum" in name else links.pos[0, 0]
+        level = 120 if name in _FLAT else 200
         canvas = drawing.Canvas(400, 240)
 
         def pixel(point: Any) -> tuple[float, float]:

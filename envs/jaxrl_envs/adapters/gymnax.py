@@ -9,27 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
+from PIL import ImageColor
 
 from jaxrl_envs import drawing
 from jaxrl_envs.adapters.common import Adapted, keyword_settings, subclass
 from jaxrl_envs.animation import Animation
-from jaxrl_envs.env import Env, Step
+from jaxrl_envs.env import Env, Step, time_limit
 from jaxrl_envs.errors import UsageError, unknown
-from jaxrl_envs.settings import count, fixed, number
+from jaxrl_envs.settings import fixed, number
 from jaxrl_envs.spaces import Box, Discrete, Space
 
 _REFUSED = {"MNISTBandit-bsuite": "it downloads MNIST when it is made"}
-_CHANNEL_COLOURS = np.array(
-    [
-        (47, 111, 179),
-        (224, 138, 46),
-        (240, 205, 160),
-        (120, 144, 156),
-        (0, 158, 115),
-        (204, 121, 167),
-        (213, 94, 0),
-    ]
-)
+_CHANNELS = (drawing.BLUE, drawing.ORANGE, "#f0cda0", "#78909c", "#009e73", "#cc79a7", "#d55e00")
+_CHANNEL_COLOURS = np.array([ImageColor.getrgb(colour) for colour in _CHANNELS])
 
 
 class Gymnax(Env):
@@ -128,10 +120,7 @@ def factory(name: str) -> type[Gymnax]:
     for field in dataclasses.fields(defaults):
         value = getattr(defaults, field.name)
         if field.name == "max_steps_in_episode":
-            settings["max_steps"] = (
-                int,
-                count(int(value), "Steps after which an episode is truncated."),
-            )
+            settings["max_steps"] = int, time_limit(int(value))
         elif isinstance(value, bool | int | float):
             other = defaults.replace(**{field.name: value + 1})
             traced = isinstance(value, float) and _declared(env, other) == _declared(env, defaults)
@@ -175,10 +164,8 @@ def _declared(env: Any, params: Any) -> tuple[Space | None, Space | None]:
             return Discrete(int(space.n))
         return Box(space.low, space.high, space.shape) if isinstance(space, spaces.Box) else None
 
-    observations = convert(env.observation_space(params))
-    return observations if isinstance(observations, Discrete) else None, convert(
-        env.action_space(params)
-    )
+    seen, actions = convert(env.observation_space(params)), convert(env.action_space(params))
+    return seen if isinstance(seen, Discrete) else None, actions
 
 
 def _flat(observation: Any) -> jax.Array:

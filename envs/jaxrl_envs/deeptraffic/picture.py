@@ -9,15 +9,8 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from jaxrl_envs import drawing
-from jaxrl_envs.deeptraffic.road import (
-    LANE_WIDTH,
-    LANES,
-    MPH_PER_SPEED,
-    ROW_LENGTH,
-    ROWS,
-    Road,
-    safety_zone,
-)
+from jaxrl_envs.deeptraffic import road as rules
+from jaxrl_envs.deeptraffic.road import LANE_WIDTH, LANES, MPH_PER_SPEED, ROW_LENGTH, ROWS, Road
 from jaxrl_envs.deeptraffic.view import View
 from jaxrl_envs.errors import UsageError
 
@@ -86,7 +79,7 @@ def _zones(canvas: drawing.Canvas, road: Road, view: View) -> None:
     row, now_in = int(tops[0]), int((road.x[0] + 7.5) // LANE_WIDTH)
     seen = range(lane - view.lanes_side, lane + view.lanes_side + 1)
     shade(seen, range(row - view.patches_ahead, row + view.patches_behind), _SEEN)
-    first, count = map(int, safety_zone(road.y[0], road.throttle[0]))
+    first, count = map(int, rules.safety_zone(road.y[0], road.throttle[0]))
     alongside = range(first, first + count)
     for zone, rows in (
         (now_in, range(row - 4, row)),

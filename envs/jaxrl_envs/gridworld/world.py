@@ -6,11 +6,11 @@ import numpy as np
 import pydantic
 
 from jaxrl_envs.animation import ActionValues, Animation
-from jaxrl_envs.env import Env, Step
+from jaxrl_envs.env import Env, Step, time_limit
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.gridworld import picture
 from jaxrl_envs.gridworld.layout import MOVES, Layout, parse
-from jaxrl_envs.settings import count, fixed, number
+from jaxrl_envs.settings import fixed, number
 from jaxrl_envs.spaces import Discrete
 
 TURNS = (0, -1, 1)  # a move goes as intended, or slips a quarter turn to either side
@@ -23,7 +23,7 @@ class GridWorld(Env):
     right, down and left. A step earns `step_reward`, plus the payoff of an exit that it enters.
     """
 
-    max_steps: int = count(200, "Steps after which an episode is truncated.")
+    max_steps: int = time_limit(200)
     map: str = fixed(
         "...+/.#.-/S...",
         "Rows, split by / or line breaks, of . (free), # (wall), S (start), + and - (exits).",

@@ -117,10 +117,8 @@ class Lane(Env):
         draws = jax.random.uniform(key, (8,), jnp.float32)
         aside, askew, gain, trim, delay = 2 * draws[3:] - 1
         track = self._track(jax.random.randint(map_key, (), 0, len(self.maps), jnp.int32))
-        pose, spread = (
-            track.pose_at(draws[:3], offset * aside, angle * askew),
-            self.randomise_dynamics,
-        )
+        pose = track.pose_at(draws[:3], offset * aside, angle * askew)
+        spread = self.randomise_dynamics
         lane_pose, zero = track.lane_pose(pose), jnp.float32(0)
         return Drive(
             map=track.number,

@@ -80,11 +80,9 @@ class Track(NamedTuple):
         count = jnp.asarray(self.bank.road_counts)[self.number]
         index = jnp.minimum(jnp.int32(draws[0] * count), count - 1)
         x, y = jnp.asarray(self.bank.roads)[self.number, index] + jnp.float32(0.5)
-        code, way, share = (
-            self.tile(x, y),
-            jnp.where(draws[1] < 0.5, 1, -1),
-            0.001 + 0.998 * draws[2],
-        )
+        code = self.tile(x, y)
+        way = jnp.where(draws[1] < 0.5, 1, -1)
+        share = 0.001 + 0.998 * draws[2]
         across, (cx, cy) = way * (LANE_CENTRE + offset / self.tile_size), corner_of(code)
         is_curve, is_across = code >= FIRST_CURVE, code == ACROSS
         nx = jnp.where(is_curve, -2 * cx * jnp.cos(share * jnp.pi / 2), 1.0 * ~is_across)
