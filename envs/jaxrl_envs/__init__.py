@@ -10,7 +10,7 @@ from jaxrl_envs.errors import UsageError, require_extra
 from jaxrl_envs.random import key
 from jaxrl_envs.registry import ENVIRONMENTS, make
 from jaxrl_envs.settings import count, fixed, group, number
-from jaxrl_envs.spaces import Box, Discrete, Space
+from jaxrl_envs.spaces import Box, Dict, Discrete, MultiDiscrete, Space
 from jaxrl_envs.wrappers import ActionRepeat, ClipRewards, FrameStack, TimeLimit, Wrapper
 
 if TYPE_CHECKING:
@@ -24,10 +24,12 @@ __all__ = [
     "Box",
     "ClipRewards",
     "ConformanceError",
+    "Dict",
     "Discrete",
     "Env",
     "FrameStack",
     "Median",
+    "MultiDiscrete",
     "Space",
     "Step",
     "TimeLimit",

@@ -17,19 +17,22 @@ _RESTART_GROUPS = 16
 class Transition(NamedTuple):
     """One step of every copy. Each field has a leading axis of copies."""
 
-    observation: jax.Array
+    observation: Any
     action: jax.Array
     reward: jax.Array
-    next_observation: jax.Array  # the episode's true last one where it ended, not the next's first
+    next_observation: Any  # the episode's true last one where it ended, not the next's first
     terminated: jax.Array
     truncated: jax.Array  # never together with `terminated`
+    next_legal: jax.Array | None = (
+        None  # [copies, actions] with `next_observation`, if it has masks
+    )
 
 
 class BatchState(NamedTuple):
     """Everything that changes in a batch. Each leaf has a leading axis of copies."""
 
     env_state: Any
-    observation: jax.Array  # of `env_state`: what to act on next
+    observation: Any  # of `env_state`: what to act on next
     score: jax.Array  # of the episode under way
     finished_score: jax.Array  # the sum over finished episodes
     finished_episodes: jax.Array
@@ -50,8 +53,13 @@ class Batch(NamedTuple):
         return cls(env, BatchState(state, observation, scores, scores, counts, counts))
 
     @property
-    def observation(self) -> jax.Array:
+    def observation(self) -> Any:
         return self.state.observation
+
+    @property
+    def legal_actions(self) -> jax.Array | None:
+        """[copies, actions] to go with `observation`, or None if every action is always legal."""
+        return jax.vmap(self.env.legal_actions)(self.state.env_state)
 
     def step(self, key: jax.Array, action: jax.Array) -> tuple["Batch", Transition]:
         (env, before), action = self, computed_once(action)
@@ -63,8 +71,9 @@ class Batch(NamedTuple):
 
         space = env.observation_space
         last = faults.without_wrecks(space, last, step.terminated)
+        legal = jax.vmap(env.legal_actions)(step.state)
         taken = Transition(
-            before.observation, action, step.reward, last, step.terminated, step.truncated
+            before.observation, action, step.reward, last, step.terminated, step.truncated, legal
         )
         after = BatchState(
             state,
@@ -101,7 +110,7 @@ def _restart(env: Env, keys: jax.Array, done: jax.Array, *copies: Any) -> Any:
     return few(*copies) if env.reset_is_costly else every(*copies)
 
 
-def _restart_all(env: Env, keys: jax.Array, done: jax.Array, state: Any, last: jax.Array) -> Any:
+def _restart_all(env: Env, keys: jax.Array, done: jax.Array, state: Any, last: Any) -> Any:
     first = jax.vmap(env.reset)(keys)
     return jax.vmap(select)(done, (first, jax.vmap(env.observe)(first)), (state, last))
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_envs import random
+from jaxrl_envs import numbering, random
 from jaxrl_envs.env import Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.registry import EnvFactory, make
-from jaxrl_envs.spaces import Box, Discrete
+from jaxrl_envs.spaces import ArraySpace, Discrete, Space, map_parts
 from jaxrl_envs.wrappers import select, time_limited
 
 _COPIES, _STEPS = 16, 256
@@ -38,8 +38,10 @@ def check(env: str | EnvFactory | Env, /, **parameters: Any) -> list[str]:
 
 def check_shapes(env: Env) -> None:
     """The part of the check that needs no compilation, with the parameters traced."""
-    for space in (env.observation_space, env.action_space):
-        _require(isinstance(space, Box | Discrete), env, f"{space!r} is not a Box or a Discrete")
+    seen, actions = env.observation_space, env.action_space
+    _require(isinstance(seen, Space), env, f"{seen!r} is not one of jaxrl_envs' spaces")
+    fault = f"its actions must be a Box, a Discrete or a MultiDiscrete, not {actions!r}"
+    _require(isinstance(actions, ArraySpace), env, fault)
 
     def one_step(env: Env) -> tuple[Any, ...]:
         key = random.key(0)
@@ -49,10 +51,16 @@ def check_shapes(env: Env) -> None:
             is_step = isinstance(bare.step(key, bare.reset(key), action), Step)
             _require(is_step, env, "step must return a Step")
         step = env.step(key, state, action)
-        return state, step.completed(), env.observe(state), env.legal_actions(state)
+        return (
+            state,
+            step.completed(),
+            env.observe(state),
+            env.legal_actions(state),
+            env.measures(state),
+        )
 
     try:
-        state, step, observation, legal = jax.eval_shape(one_step, env)
+        state, step, observation, legal, measures = jax.eval_shape(one_step, env)
     except ConformanceError:
         raise
     except Exception as error:
@@ -69,14 +77,16 @@ def check_shapes(env: Env) -> None:
     for field in Step._fields[1:]:
         value = getattr(step, field)
         _require(value.shape == (), env, f"{field} must be a scalar, not {_type(value)}")
-    seen, promised = _type(observation), _type(env.observation_space)
-    _require(seen == promised, env, f"observe gives {seen}, but observation_space says {promised}")
-    if legal is not None:
-        actions = env.action_space
-        fits = isinstance(actions, Discrete) and _type(legal) == f"bool[{actions.n}]"
-        _require(
-            fits, env, f"legal_actions must give a bool per discrete action, not {_type(legal)}"
-        )
+    given, promised = _type(observation), _type(map_parts(lambda part: part, seen))
+    fault = f"observe gives {given}, but observation_space says {promised}"
+    _require(given == promised, env, fault)
+    fault = f"legal_actions must give a bool per discrete action, not {_type(legal)}"
+    _require(legal is None or _type(legal) == f"bool[{numbering.size(actions)}]", env, fault)
+    _require(isinstance(measures, dict), env, f"measures must give a dict, not {_type(measures)}")
+    for name, measure in measures.items():
+        _require(name != "return", env, "a measure cannot be named return")
+        is_scalar = [x.shape for x in jax.tree.leaves(measure)] == [()]
+        _require(is_scalar, env, f"the measure {name} must be a scalar")
 
 
 def _check_purity(env: Env) -> None:
@@ -94,7 +104,8 @@ def _check_random_play(env: Env) -> None:
     keys = jax.random.split(random.key(0), _COPIES)
     seen = jax.device_get(jax.jit(jax.vmap(_play, (None, 0)))(env, keys))
     for name in ("observation", "last_observation", "reward", "score"):
-        _require(np.isfinite(seen[name]).all(), env, f"random play met a {name} that is not finite")
+        is_finite = all(np.isfinite(x).all() for x in jax.tree.leaves(seen[name]))
+        _require(is_finite, env, f"random play met a {name} that is not finite")
     for name in ("observation", "last_observation"):
         inside = env.observation_space.contains(seen[name])
         _require(inside, env, "random play met an observation outside observation_space")
@@ -116,7 +127,8 @@ def _play(env: Env, key: jax.Array) -> dict[str, jax.Array]:
         if legal is None:
             action = env.action_space.sample(action_key)
         else:
-            action = jax.random.categorical(action_key, jnp.where(legal, 0.0, -jnp.inf))
+            number = jax.random.categorical(action_key, jnp.where(legal, 0.0, -jnp.inf))
+            action = numbering.value_of(env.action_space, number)
         step = env.step(step_key, state, action).completed()
         return select(step.done, env.reset(reset_key), step.state), {
             "observation": env.observe(state),
@@ -131,6 +143,8 @@ def _play(env: Env, key: jax.Array) -> dict[str, jax.Array]:
 
 
 def _type(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_type(x)}" for name, x in sorted(value.items())) + "}"
     if not hasattr(value, "shape"):
         return f"a {type(value).__name__}"
     return f"{value.dtype}[{','.join(map(str, value.shape))}]"

@@ -13,7 +13,7 @@ from jaxrl_envs.board import Board
 from jaxrl_envs.chance import refuse_chance
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import Settings, count
-from jaxrl_envs.spaces import Space
+from jaxrl_envs.spaces import ArraySpace, Space
 
 Baseline = Callable[[Any], jax.Array]  # from a state to an action
 
@@ -68,7 +68,7 @@ class Env(Settings):
 
     @property
     @abc.abstractmethod
-    def action_space(self) -> Space: ...
+    def action_space(self) -> ArraySpace: ...
 
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> Any:
@@ -79,7 +79,7 @@ class Env(Settings):
         """Take one action. It need not make sense after the episode has ended."""
 
     @abc.abstractmethod
-    def observe(self, state: Any) -> jax.Array:
+    def observe(self, state: Any) -> Any:
         """What the player to move sees."""
 
     @property
@@ -109,8 +109,11 @@ class Env(Settings):
         """Who moves next. Nothing says that players alternate."""
         return jnp.int32(0)
 
-    def legal_actions(self, state: Any) -> jax.Array | None:
-        """A mask over discrete actions, or None if every action is always legal."""
+    def legal_actions(self, state: Any) -> Any:
+        """A mask over discrete actions, or None if every action is always legal.
+
+        For a `MultiDiscrete`, it has an axis for each element, or is a tuple of a mask for each.
+        """
         return None
 
     @property

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_envs import short_axes
-from jaxrl_envs.spaces import Discrete, Space
+from jaxrl_envs.spaces import ArraySpace, Classes, Space, map_parts
 
 _WRECK = 1e12  # a network can square anything smaller
 
@@ -26,35 +26,43 @@ class Fault(enum.IntEnum):
         return f"{what} that is not finite"
 
 
-def is_usable(space: Space, observations: jax.Array) -> jax.Array:
+def is_usable(space: ArraySpace, observations: jax.Array) -> jax.Array:
     """For each element."""
-    if isinstance(space, Discrete):
-        return (observations >= 0) & (observations < space.n)
+    if isinstance(space, Classes):
+        low, high = space.bounds()
+        return (observations >= low) & (observations <= high)
     return jnp.isfinite(observations)
 
 
-def without_wrecks(space: Space, observations: jax.Array, terminated: jax.Array) -> jax.Array:
+def without_wrecks(space: Space, observations: Any, terminated: jax.Array) -> Any:
     """Nothing needs what a simulator shows as it blows up, but times zero it would still be NaN."""
-    is_sound = is_usable(space, observations)
-    if jnp.issubdtype(observations.dtype, jnp.floating):
-        is_sound = jnp.abs(jnp.float32(observations)) < _WRECK
-    ended = jnp.expand_dims(terminated, range(1, observations.ndim))
-    return jnp.where(ended & ~is_sound, jnp.zeros_like(observations), observations)
+
+    def cleared(space: ArraySpace, seen: jax.Array) -> jax.Array:
+        is_sound = is_usable(space, seen)
+        if jnp.issubdtype(seen.dtype, jnp.floating):
+            is_sound = jnp.abs(jnp.float32(seen)) < _WRECK
+        blank = space.bounds()[0] if isinstance(space, Classes) else jnp.zeros_like(seen)
+        return jnp.where(jnp.expand_dims(terminated, range(1, seen.ndim)) & ~is_sound, blank, seen)
+
+    return map_parts(cleared, space, observations)
 
 
 def record(
     so_far: jax.Array,
     space: Space,
-    seen: jax.Array,
+    seen: Any,
     actions: jax.Array,
     rewards: jax.Array,
-    *after: jax.Array,
+    *after: Any,
 ) -> jax.Array:
     """Each copy's first fault, given its step from `seen` to any observation `after`.
 
     What follows an action that is not finite is the agent's doing, and is recorded as negative.
     """
-    before, *later = (_of_observations(space, each) for each in (seen, *after))
+    before, *later = (
+        functools.reduce(jnp.maximum, jax.tree.leaves(map_parts(_of_part, space, each)))
+        for each in (seen, *after)
+    )
     of_rewards = ~jnp.isfinite(rewards) * jnp.int32(Fault.REWARD_NOT_FINITE)
     outcome = jnp.where(
         _all(jnp.isfinite(actions)), functools.reduce(jnp.maximum, later, of_rewards), -1
@@ -67,8 +75,8 @@ def worst(records: Any) -> Any:
     return records.max(axis=-1, initial=0)
 
 
-def _of_observations(space: Space, observations: jax.Array) -> jax.Array:
-    is_discrete = isinstance(space, Discrete)
+def _of_part(space: ArraySpace, observations: jax.Array) -> jax.Array:
+    is_discrete = isinstance(space, Classes)
     fault = Fault.OBSERVATION_OUTSIDE_SPACE if is_discrete else Fault.OBSERVATION_NOT_FINITE
     return ~_all(is_usable(space, observations)) * jnp.int32(fault)
 

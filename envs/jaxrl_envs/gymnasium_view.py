@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl_envs import random
 from jaxrl_envs.env import Env
 from jaxrl_envs.errors import UsageError
-from jaxrl_envs.spaces import Discrete, Space
+from jaxrl_envs.spaces import Classes, Dict, Discrete, MultiDiscrete, Space, map_parts
 from jaxrl_envs.wrappers import time_limited
 
 
@@ -40,7 +40,7 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         space = self._env.action_space
-        if isinstance(space, Discrete) and not space.contains(action):
+        if isinstance(space, Classes) and not space.contains(action):
             raise UsageError(f"The action {action!r} is not in {space}.")
         step, view = _step(
             self._env, self._draw_seed(), self._state, np.asarray(action, space.dtype)
@@ -55,10 +55,14 @@ class GymnasiumView(gymnasium.Env[Any, Any]):
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(random.MAX_SEED, dtype=np.uint32, endpoint=True)
 
-    def _present(self, view: tuple[jax.Array, dict[str, jax.Array]]) -> tuple[Any, dict[str, Any]]:
+    def _present(self, view: tuple[Any, dict[str, jax.Array]]) -> tuple[Any, dict[str, Any]]:
         observation, info = jax.tree.map(np.array, view)
-        discrete = isinstance(self._env.observation_space, Discrete)
-        return (np.int64(observation) if discrete else observation), info
+        widened = map_parts(
+            lambda part, x: np.int64(x) if isinstance(part, Classes) else x,
+            self._env.observation_space,
+            observation,
+        )
+        return widened, info
 
 
 @jax.jit
@@ -73,7 +77,7 @@ def _step(env: Env, seed: jax.Array, state: Any, action: jax.Array) -> tuple[Any
     return step, _view(env, step.state)
 
 
-def _view(env: Env, state: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
+def _view(env: Env, state: Any) -> tuple[Any, dict[str, jax.Array]]:
     info = {}
     if (legal := env.legal_actions(state)) is not None:
         info["action_mask"] = legal.astype(np.int8)
@@ -84,5 +88,9 @@ def _view(env: Env, state: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
 
 def _convert(space: Space) -> gymnasium.Space[Any]:
     if isinstance(space, Discrete):
-        return gymnasium.spaces.Discrete(space.n)
+        return gymnasium.spaces.Discrete(space.n, start=space.start)
+    if isinstance(space, MultiDiscrete):
+        return gymnasium.spaces.MultiDiscrete(np.array(space.nvec), start=np.array(space.start))
+    if isinstance(space, Dict):
+        return gymnasium.spaces.Dict({name: _convert(inner) for name, inner in space.items})
     return gymnasium.spaces.Box(*space.bounds(), dtype=np.dtype(space.dtype).type)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl_envs.env import Env
+from jaxrl_envs.spaces import parts
 from jaxrl_envs.wrappers import ActionRepeat, ClipRewards, FrameStack, TimeLimit, Wrapper
 
 
@@ -22,7 +23,8 @@ def history(env: Env) -> History:
         layer = layer.env
     stacked = layer.frames if type(layer) is FrameStack else 0
     # Finding the gap takes a trace of the step, and only a store of images has use for it.
-    gap = _truncation_gap(env) if env.observation_space.dtype == "uint8" else 1
+    has_bytes = any(part.dtype == "uint8" for part in parts(env.observation_space).values())
+    gap = _truncation_gap(env) if has_bytes else 1
     turns = env.num_players if env.own_rewards else 1
     return History(stacked, 1 if gap == math.inf else int(gap), turns)
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import pydantic
 
+from jaxrl_envs import numbering
 from jaxrl_envs.animation import Animation
 from jaxrl_envs.board import Board
 from jaxrl_envs.chance import refuse_chance
@@ -16,7 +17,7 @@ from jaxrl_envs.env import Baseline, Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.faults import is_usable
 from jaxrl_envs.settings import fixed
-from jaxrl_envs.spaces import Box, Discrete, Space
+from jaxrl_envs.spaces import ArraySpace, Box, Classes, Dict, Space, as_plain, map_parts
 
 MAX_REPEAT = MAX_STACK = 1000
 _MOST_UNROLLED = 4
@@ -40,7 +41,7 @@ class Wrapper(Env):
         return self.env.observation_space
 
     @property
-    def action_space(self) -> Space:
+    def action_space(self) -> ArraySpace:
         return self.env.action_space
 
     def reset(self, key: jax.Array) -> Any:
@@ -49,7 +50,7 @@ class Wrapper(Env):
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
         return self.env.step(key, state, action)
 
-    def observe(self, state: Any) -> jax.Array:
+    def observe(self, state: Any) -> Any:
         return self.env.observe(self.inner(state))
 
     @property
@@ -114,18 +115,23 @@ class TimeLimit(Wrapper):
     """Truncates an episode after `max_steps`, by default the wrapped environment's.
 
     Every environment is run through one. So it also keeps their physics at full precision, where
-    an accelerator would round matrix products, and observations in their space's type.
+    an accelerator would round matrix products, and observations and masks in the forms
+    that agents take.
     """
 
     def inner(self, state: Timed) -> Any:
         return state.inner
 
-    def observe(self, state: Timed) -> jax.Array:
-        seen = self.env.observe(state.inner)
-        # Under `jax_enable_x64`, code that names no type gives 64 bits.
-        widened = {"int32": jnp.int64, "float32": jnp.float64}.get(self.observation_space.dtype)
-        is_widened = widened and getattr(seen, "dtype", None) == widened
-        return seen.astype(self.observation_space.dtype) if is_widened else seen
+    def observe(self, state: Timed) -> Any:
+        seen, space = self.env.observe(state.inner), self.observation_space
+        if not isinstance(space, Dict):
+            return _narrowed(space, seen)
+        seen = as_plain(seen)
+        forms = {jax.tree.structure(seen), jax.tree.structure(map_parts(id, space))}
+        return map_parts(_narrowed, space, seen) if len(forms) == 1 else seen  # for a check to name
+
+    def legal_actions(self, state: Timed) -> Any:
+        return numbering.flat_mask(self.action_space, self.env.legal_actions(state.inner))
 
     @jax.default_matmul_precision("highest")
     def reset(self, key: jax.Array) -> Timed:
@@ -137,6 +143,12 @@ class TimeLimit(Wrapper):
         steps = state.steps + 1
         truncated = jnp.logical_or(step.truncated, steps >= self.max_steps)
         return step._replace(state=Timed(step.state, steps), truncated=truncated).completed()
+
+
+def _narrowed(space: ArraySpace, seen: Any) -> Any:
+    """Under `jax_enable_x64`, code that names no type gives 64 bits."""
+    widened = {"int32": jnp.int64, "float32": jnp.float64}.get(space.dtype)
+    return seen.astype(space.dtype) if widened and getattr(seen, "dtype", None) == widened else seen
 
 
 class ActionRepeat(Wrapper):
@@ -174,13 +186,13 @@ class ActionRepeat(Wrapper):
 
 class Stacked(NamedTuple):
     inner: Any
-    frames: jax.Array  # [frames, *frame] oldest first
+    frames: Any  # [frames, *frame] oldest first
 
 
 class FrameStack(Wrapper):
     """Shows the latest observations along a new first axis. An episode's first fills them all.
 
-    Discrete observations are stacked as one-hot vectors.
+    Discrete observations are stacked as one-hot vectors, and a `Dict` part by part.
     """
 
     frames: int = fixed(4, "Observations in a stack.", ge=1, le=MAX_STACK)
@@ -190,33 +202,41 @@ class FrameStack(Wrapper):
         super().__init__(env, **settings)
 
     @property
-    def observation_space(self) -> Box:
-        space = self.env.observation_space
-        if isinstance(space, Discrete):
-            space = Box(0, 1, (space.n,))
-        return Box(space.low, space.high, (self.frames, *space.shape), space.dtype)
+    def observation_space(self) -> Space:
+        return self._stacked(self.env.observation_space)
 
     def inner(self, state: Stacked) -> Any:
         return state.inner
 
     def reset(self, key: jax.Array) -> Stacked:
         inner = self.env.reset(key)
-        return Stacked(inner, jnp.repeat(self._frame(inner), self.frames, axis=0))
+        return Stacked(inner, jax.tree.map(lambda x: x.repeat(self.frames, 0), self._frame(inner)))
 
     def step(self, key: jax.Array, state: Stacked, action: jax.Array) -> Step:
         step = self.env.step(key, state.inner, action)
-        frames = jnp.concatenate([state.frames[1:], self._frame(step.state)])
+        frames = jax.tree.map(
+            lambda old, new: jnp.concatenate([old[1:], new]), state.frames, self._frame(step.state)
+        )
         return step._replace(state=Stacked(step.state, frames))
 
-    def observe(self, state: Stacked) -> jax.Array:
+    def observe(self, state: Stacked) -> Any:
         return state.frames
 
-    def _frame(self, inner: Any) -> jax.Array:
-        frame, space = self.env.observe(inner), self.env.observation_space
-        if isinstance(space, Discrete):
-            one_hot = jax.nn.one_hot(frame, space.n, dtype=jnp.float32)
-            frame = jnp.where(is_usable(space, frame), one_hot, jnp.nan)  # zeros would hide it
-        return frame[None]
+    def _stacked(self, space: Space) -> Space:
+        if isinstance(space, Dict):
+            return Dict({name: self._stacked(inner) for name, inner in space.items})
+        if isinstance(space, Classes):
+            space = Box(0, 1, (int(numbering.sizes_of(space).sum()),))
+        return Box(space.low, space.high, (self.frames, *space.shape), space.dtype)
+
+    def _frame(self, inner: Any) -> Any:
+        def of_part(space: ArraySpace, seen: jax.Array) -> jax.Array:
+            if isinstance(space, Classes):  # zeros would hide a class that is outside the space
+                is_inside = is_usable(space, seen).all()
+                seen = jnp.where(is_inside, numbering.one_hot(space, seen), jnp.nan)
+            return seen[None]
+
+        return map_parts(of_part, self.env.observation_space, self.env.observe(inner))
 
 
 class ClipRewards(Wrapper):
@@ -225,6 +245,20 @@ class ClipRewards(Wrapper):
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> Step:
         step = self.env.step(key, state, action).completed()
         return step._replace(reward=jnp.clip(step.reward, -1, 1))
+
+
+def has_legal_actions(env: Env) -> bool:
+    """Whether it gives a mask. Only one that has a method of its own for that is traced."""
+    layer = env
+    while isinstance(layer, Wrapper) and type(layer).__module__ == __name__:
+        layer = layer.env
+    is_inherited = type(layer).legal_actions is Env.legal_actions
+    return not is_inherited and _first_mask.eval_shape(env) is not None
+
+
+@jax.jit  # so that the many trials of a sweep share one trace
+def _first_mask(env: Env) -> Any:
+    return env.legal_actions(env.reset(jax.random.key(0)))
 
 
 def time_limited(env: Env) -> Env:

@@ -45,7 +45,7 @@ class Rescaled(jaxrl_envs.Wrapper):
 
     @property
     def observation_space(self) -> jaxrl_envs.Box:
-        return jaxrl_envs.Box(-np.inf, np.inf, self.env.observation_space.shape)
+        return jaxrl_envs.Box(-np.inf, np.inf, (3,))
 
     def observe(self, state: object) -> jax.Array:
         return self.env.observe(state) * self.spread ** np.array([1, 0, -1], np.float32)

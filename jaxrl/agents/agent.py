@@ -5,18 +5,22 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, overload
 
 import jax
+import numpy as np
 import pydantic
 from flax import struct
 
-from jaxrl.learning import loops
+from jaxrl.learning import exploration, loops
 from jaxrl.learning.episodes import Episodes, play_alone
 from jaxrl.learning.loops import Actor, Collected, Metrics
 from jaxrl.search.opponents import Player
-from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number
+from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number, numbering
 from jaxrl_envs.settings import Settings
+from jaxrl_envs.spaces import ArraySpace
+from jaxrl_envs.wrappers import has_legal_actions
 
-Behaviour = Callable[[jax.Array, jax.Array], jax.Array]  # from a key and observations to actions
+Behaviour = Callable[..., jax.Array]  # from a key, observations and any mask, to actions
 
+MAX_ACTIONS = 2**16  # of a joint space, as each takes an output of its own
 MAX_STEPS_PER_ITERATION = 2**29  # with replay's capacity, it keeps indices within 32 bits
 
 
@@ -50,7 +54,8 @@ class Agent(Settings):
     gamma: float = number(0.99, "Discount.", ge=0, le=1)
 
     observation_space: Space = pydantic.Field(default=Discrete(1), exclude=True)
-    action_space: Space = pydantic.Field(default=Discrete(1), exclude=True)
+    action_space: ArraySpace = pydantic.Field(default=Discrete(1), exclude=True)
+    legal_actions_vary: bool = pydantic.Field(default=False, exclude=True)
 
     # The sizes that a data-parallel run divides among its shards.
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs",)
@@ -58,6 +63,8 @@ class Agent(Settings):
     sharded_capacities: ClassVar[tuple[str, ...]] = ()
     # A loop whose length depends on data is many times slower under `vmap`, so members take turns.
     loops_on_data: ClassVar[bool] = False
+    # Whether it learns where some actions are illegal. It must then have `action_preferences`.
+    takes_legal_actions: ClassVar[bool] = False
 
     @pydantic.model_validator(mode="after")
     def _can_be_indexed(self) -> Self:
@@ -79,7 +86,7 @@ class Agent(Settings):
         """One iteration: step `envs` `rollout_steps` times, learn, and report some scalars."""
 
     @abc.abstractmethod
-    def act(self, policy: Any, observations: jax.Array) -> jax.Array:
+    def act(self, policy: Any, observations: Any) -> jax.Array:
         """The greedy action for each of a batch of observations."""
 
     def policy(self, state: Any) -> Any:
@@ -90,17 +97,26 @@ class Agent(Settings):
         """A fresh state that starts from a trained policy. It goes together with `policy`."""
         return policy
 
-    def action_values(self, policy: Any, observations: jax.Array) -> jax.Array | None:
+    def action_values(self, policy: Any, observations: Any) -> jax.Array | None:
         """[batch, actions], for an agent that has them."""
         return None
 
-    def action_preferences(self, policy: Any, observations: jax.Array) -> jax.Array | None:
+    def action_preferences(self, policy: Any, observations: Any) -> jax.Array | None:
         """[batch, actions], of which `act` takes the highest."""
         return self.action_values(policy, observations)
 
+    def act_among(self, policy: Any, observations: Any, legal: jax.Array | None) -> jax.Array:
+        """`act`, kept to the actions that [batch, actions] of `legal` marks."""
+        if legal is None:
+            return self.act(policy, observations)
+        if (preferences := self.action_preferences(policy, observations)) is None:
+            raise UsageError(f"{type(self).__name__} takes no mask of legal actions.")
+        return numbering.value_of(self.action_space, exploration.greedy(preferences, legal))
+
     def choose_actions(self, key: jax.Array, policy: Any, env: Env, states: Any) -> jax.Array:
         """The best actions that it can find with the environment at hand."""
-        return self.act(policy, jax.vmap(env.observe)(states))
+        observations, legal = jax.vmap(env.observe)(states), jax.vmap(env.legal_actions)(states)
+        return self.act_among(policy, observations, legal)
 
     def as_player(self, policy: Any, env: Env) -> Player:
         return lambda key, states: self.choose_actions(key, policy, env, states)
@@ -114,22 +130,27 @@ class Agent(Settings):
         name = type(self).__name__
         if env.competitive:
             raise UsageError(f"{name} cannot learn a game between opponents. Try alphazero.")
-        if _legal_actions.eval_shape(env) is not None:
+        if not self.takes_legal_actions and has_legal_actions(env):
             raise UsageError(f"{name} needs every action to be legal in every state.")
         env.check_discount(self.gamma)
 
     def require_discrete_actions(self, env: Env) -> None:
-        if not isinstance(env.action_space, Discrete):
+        space, names = env.action_space, [type(x).__name__ for x in (self, env.unwrapped)]
+        if np.issubdtype(space.dtype, np.floating):
             raise UsageError(
-                f"{type(self).__name__} needs discrete actions, but those of "
-                f"{type(env.unwrapped).__name__} are continuous. Try ddpg."
+                f"{names[0]} needs discrete actions, but those of {names[1]} are continuous. "
+                "Try ddpg."
+            )
+        if not isinstance(space, Discrete) and numbering.size(space) > MAX_ACTIONS:
+            raise UsageError(
+                f"{names[0]} values each combination of {names[1]}'s actions by itself, and "
+                f"there are more than the limit of {MAX_ACTIONS:,}."
             )
 
     @property
     def num_actions(self) -> int:
-        """For an agent that takes discrete ones."""
-        assert isinstance(self.action_space, Discrete)
-        return self.action_space.n
+        """For an agent that takes discrete ones. Of a joint space, every combination counts."""
+        return int(numbering.size(self.action_space))
 
     @property
     def version(self) -> int:
@@ -158,12 +179,13 @@ class Agent(Settings):
     def steps_per_iteration(self) -> int:
         return self.num_envs * self.rollout_steps
 
-    def for_spaces(self, observation_space: Space, action_space: Space) -> Self:
+    def for_spaces(self, observation_space: Space, action_space: ArraySpace) -> Self:
         return self.replace(observation_space=observation_space, action_space=action_space)
 
     def for_env(self, env: Env) -> Self:
         """The agent with all that it needs to know of the environment that it will train in."""
-        return self.for_spaces(env.observation_space, env.action_space)
+        agent = self.for_spaces(env.observation_space, env.action_space)
+        return agent.replace(legal_actions_vary=has_legal_actions(env))
 
     def shard(self, shards: int) -> Self:
         """The settings for one shard of a data-parallel run."""
@@ -190,12 +212,9 @@ class Agent(Settings):
         Given an `actor_state`, `behave(key, actor_state, observations)` gives the actions, the
         next state and any extras. The last state and the stacked extras then follow the rollout.
         Both have a row for each environment, and a row of the state is zeroed as its episode ends.
+
+        Where some actions are illegal, `behave` gets their [copies, actions] mask last.
         """
         if actor_state is not ...:
             return loops.collect(key, envs, behave, actor_state, self.rollout_steps)
-        return self.collect(key, envs, lambda k, _, seen: (behave(k, seen), None, None), None)[:2]
-
-
-@jax.jit  # so that the many trials of a sweep share one trace
-def _legal_actions(env: Env) -> jax.Array | None:
-    return env.legal_actions(env.reset(jax.random.key(0)))
+        return self.collect(key, envs, lambda k, _, *seen: (behave(k, *seen), None, None), None)[:2]

@@ -11,14 +11,14 @@ from jaxrl.learning import exploration, loops, losses, optimizer, schedules
 from jaxrl.learning.episodes import Episodes, play_match
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
-from jaxrl.networks.two_headed import PolicyValueNet, TwoHeaded, TwoHeadedSettings
+from jaxrl.networks.two_headed import PolicyValueNet, TwoHeaded, TwoHeadedSettings, is_a_grid
 from jaxrl.replay.buffer import MAX_CAPACITY, UpdateSettings
 from jaxrl.replay.positions import Positions
 from jaxrl.replay.table import take
 from jaxrl.search import PUCT, Gumbel, Plan, Rule, opponents, plan
 from jaxrl.search.planning import MAX_SIMULATIONS, legal_each, side
 from jaxrl.search.rules import GumbelSettings, PUCTSettings
-from jaxrl_envs import Batch, Board, Env, UsageError, count, fixed, group, number
+from jaxrl_envs import Batch, Board, Env, UsageError, count, fixed, group, number, numbering
 
 
 class SelfPlay(NamedTuple):
@@ -102,8 +102,7 @@ class AlphaZero(Agent):
             jax.random.split(play_key, self.rollout_steps),
         )
         replay = state.replay.add(rollout, clock.iteration, envs.env.max_steps)
-        if net.normaliser is not None:
-            net = net._replace(normaliser=net.normaliser.update(rollout.observation, clock.mean))
+        net = self.model.track(net, rollout.observation, clock.mean)
 
         stored = (jnp.minimum(clock.iteration, self.rollouts_kept - 1) + 1) * self.rollout_steps
         rate = schedules.learning_rate(self.optimizing, clock.progress)
@@ -142,12 +141,13 @@ class AlphaZero(Agent):
         drawn = jax.random.categorical(
             random_key, jnp.where(legal_each(env, before), liking, -jnp.inf)
         )
-        action = jnp.where(at_random, jnp.int32(drawn), found.action)
-        envs, step = envs.step(step_key, action)
+        best = numbering.number_of(self.action_space, found.action)
+        action = jnp.where(at_random, jnp.int32(drawn), best)
+        envs, step = envs.step(step_key, numbering.value_of(self.action_space, action))
         ended = step.terminated | step.truncated
 
         # How the game goes on after a random move says nothing of the position before it.
-        trust = jnp.where(at_random & (action != found.action), 0, self.td_lambda)
+        trust = jnp.where(at_random & (action != best), 0, self.td_lambda)
         expected = jnp.take_along_axis(found.action_values, action[:, None], axis=1)[:, 0]
         expected = jnp.where(step.terminated, step.reward, expected)
         searched = (1 - trust) * found.value
@@ -178,7 +178,7 @@ class AlphaZero(Agent):
         params: Any,
         net: PolicyValueNet,
         env: Env,
-        observations: jax.Array,
+        observations: Any,
         weights: jax.Array,
         targets: jax.Array,
     ) -> tuple[jax.Array, Metrics]:
@@ -225,12 +225,13 @@ class AlphaZero(Agent):
     def value(self, env: Env, head: jax.Array) -> jax.Array:
         return self.value_scale * (jnp.tanh(head) if env.competitive else head)
 
-    def action_preferences(self, policy: PolicyValueNet, observations: jax.Array) -> jax.Array:
+    def action_preferences(self, policy: PolicyValueNet, observations: Any) -> jax.Array:
         logits, _ = self.model.apply(policy, observations)
         return self.model.without_taken_cells(policy, observations, logits)
 
-    def act(self, policy: PolicyValueNet, observations: jax.Array) -> jax.Array:
-        return exploration.greedy(self.action_preferences(policy, observations))
+    def act(self, policy: PolicyValueNet, observations: Any) -> jax.Array:
+        best = exploration.greedy(self.action_preferences(policy, observations))
+        return numbering.value_of(self.action_space, best)
 
     def policy(self, state: SelfPlay) -> PolicyValueNet:
         return state.net
@@ -268,7 +269,7 @@ class AlphaZero(Agent):
             raise UsageError(f"A game must have two players, but {name} has {env.num_players}.")
         if env.own_rewards and env.num_players > 1:
             raise UsageError(f"The players of {name} have separate rewards, which a search lacks.")
-        if self.architecture.network == "resnet" and len(env.observation_space.shape) != 3:
+        if self.architecture.network == "resnet" and not is_a_grid(env.observation_space):
             raise UsageError("network = resnet needs observations of rows × columns × planes.")
         env.check_determinism()
         env.for_evaluation().check_determinism()

@@ -18,7 +18,7 @@ from jaxrl.learning import exploration, loops, losses, optimizer, returns, sched
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
 from jaxrl.networks.actor_critic import ActorCriticSettings, Head, Heads
-from jaxrl.networks.extractor import FeatureExtractor
+from jaxrl.networks.dictionaries import Extractor, extractor_for
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
 from jaxrl.replay.table import Columns
@@ -134,11 +134,11 @@ class DDPG(Agent):
         return State(learner, normaliser, replay, explorer), envs, metrics | {"learning_rate": rate}
 
     def explore(
-        self, state: State, clock: Clock, key: jax.Array, noise: jax.Array, seen: jax.Array
+        self, state: State, clock: Clock, key: jax.Array, noise: jax.Array, seen: Any
     ) -> tuple[jax.Array, jax.Array, None]:
         """Noisy actions, and the noise. During warm-up they are uniformly random."""
         if clock.warming_up:
-            return self.action_space.sample(key, (len(seen),)), noise, None
+            return self.action_space.sample(key, (len(noise),)), noise, None
         sigma = self.noise_scale * schedules.linear(1, self.noise_end_fraction, clock.progress)
         theta = self.ou_theta if self.noise == "ou" else 1
         noise = exploration.ornstein_uhlenbeck(key, noise, theta, sigma)
@@ -228,7 +228,7 @@ class DDPG(Agent):
 
     # The policy
 
-    def unit_actions(self, policy: ActorCritic, observations: jax.Array) -> jax.Array:
+    def unit_actions(self, policy: ActorCritic, observations: Any) -> jax.Array:
         def forward(normalised: jax.Array) -> jax.Array:
             features = self.extractor.apply(policy.networks.torso, normalised)
             return jnp.tanh(self.heads.actor(policy.networks.actor, features)[0])
@@ -236,7 +236,7 @@ class DDPG(Agent):
         normalised = self.extractor.normalise(policy.normaliser, observations)
         return tiles.each(forward, normalised, self.extractor.width)
 
-    def act(self, policy: ActorCritic, observations: jax.Array) -> jax.Array:
+    def act(self, policy: ActorCritic, observations: Any) -> jax.Array:
         return self.heads.to_bounds(self.unit_actions(policy, observations))
 
     def policy(self, state: State) -> ActorCritic:
@@ -257,8 +257,8 @@ class DDPG(Agent):
     # Its parts and sizes
 
     @property
-    def extractor(self) -> FeatureExtractor:
-        return FeatureExtractor(self.architecture, self.observation_space)
+    def extractor(self) -> Extractor:
+        return extractor_for(self.architecture, self.observation_space)
 
     @property
     def heads(self) -> Heads:

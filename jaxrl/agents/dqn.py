@@ -14,12 +14,13 @@ from jaxrl.learning import exploration, loops, losses, optimizer, returns, sched
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
 from jaxrl.networks.custom import checked_parameters
-from jaxrl.networks.extractor import FeatureExtractor, NetworkSettings, product_type
+from jaxrl.networks.dictionaries import Extractor, extractor_for
+from jaxrl.networks.extractor import NetworkSettings, product_type
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.networks.mlp import MLP
 from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
 from jaxrl.replay.table import Columns
-from jaxrl_envs import Batch, Env, fixed, group, number
+from jaxrl_envs import Batch, Env, fixed, group, number, numbering
 from jaxrl_envs.history import History, history
 
 
@@ -68,6 +69,7 @@ class DQN(Agent):
 
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
     sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
+    takes_legal_actions: ClassVar[bool] = True
 
     def init(self, key: jax.Array) -> State:
         torso_key, head_key = jax.random.split(key)
@@ -82,9 +84,10 @@ class DQN(Agent):
         act_key, sample_key = jax.random.split(key)
         epsilon = exploration.epsilon(self.exploring, clock.progress)
 
-        def behave(key: jax.Array, observations: jax.Array) -> jax.Array:
+        def behave(key: jax.Array, observations: Any, legal: jax.Array | None = None) -> jax.Array:
             values = self.action_values(self.policy(state), observations)
-            return exploration.epsilon_greedy(key, values, epsilon)
+            chosen = exploration.epsilon_greedy(key, values, epsilon, legal)
+            return numbering.value_of(self.action_space, chosen)
 
         envs, rollout = self.collect(act_key, envs, behave)
         replay, batches = self.buffer.add_and_sample(
@@ -95,6 +98,7 @@ class DQN(Agent):
             return state._replace(normaliser=normaliser, replay=replay), envs, {}
 
         batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
+        batches = batches._replace(action=numbering.number_of(self.action_space, batches.action))
         rate = schedules.learning_rate(self.optimizing, clock.progress)
         update = functools.partial(self.update, rate, clock)
         learner, metrics = loops.repeat(update, state.learner, batches)
@@ -129,7 +133,8 @@ class DQN(Agent):
             return self.q_values(params.unpack(), batch.next_observation)
 
         chooser = next_values(learner.params) if self.double and self.target_network else None
-        future = returns.next_value(next_values(learner.target_params or learner.params), chooser)
+        values = next_values(learner.target_params or learner.params)
+        future = returns.next_value(values, chooser, batch.next_legal)
         return returns.td_target(batch.reward, batch.discount, future)
 
     def q_values(self, params: QNetwork, normalised: jax.Array) -> jax.Array:
@@ -142,14 +147,15 @@ class DQN(Agent):
 
     # The policy
 
-    def action_values(self, policy: QPolicy, observations: jax.Array) -> jax.Array:
+    def action_values(self, policy: QPolicy, observations: Any) -> jax.Array:
         normalised = self.extractor.normalise(policy.normaliser, observations)
         return tiles.each(
             functools.partial(self.q_values, policy.params), normalised, self.extractor.width
         )
 
-    def act(self, policy: QPolicy, observations: jax.Array) -> jax.Array:
-        return exploration.greedy(self.action_values(policy, observations))
+    def act(self, policy: QPolicy, observations: Any) -> jax.Array:
+        best = exploration.greedy(self.action_values(policy, observations))
+        return numbering.value_of(self.action_space, best)
 
     def policy(self, state: State) -> QPolicy:
         return QPolicy(state.learner.params.unpack(), state.normaliser)
@@ -165,8 +171,8 @@ class DQN(Agent):
     # Its parts and sizes
 
     @property
-    def extractor(self) -> FeatureExtractor:
-        return FeatureExtractor(self.architecture, self.observation_space)
+    def extractor(self) -> Extractor:
+        return extractor_for(self.architecture, self.observation_space)
 
     @property
     def head(self) -> nn.Module:
@@ -178,7 +184,8 @@ class DQN(Agent):
     @property
     def buffer(self) -> ReplayBuffer:
         spaces = self.observation_space, self.action_space
-        return ReplayBuffer(self.sampling, *spaces, self.rollout_steps, self.num_envs, self.history)
+        sizes = self.rollout_steps, self.num_envs
+        return ReplayBuffer(self.sampling, *spaces, *sizes, self.history, self.legal_actions_vary)
 
     @property
     def updates_per_iteration(self) -> int:

@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import files
+from jaxrl.agents.agent import MAX_ACTIONS
 from jaxrl.api.inspection import Source, open_run
-from jaxrl_envs import UsageError
+from jaxrl.engine.acting import needs_legal
+from jaxrl.netjs import writing
+from jaxrl_envs import UsageError, numbering
 from jaxrl_envs.errors import require_extra, unknown
 
 FORMATS = {"stablehlo": "stablehlo", "onnx": "onnx", "netjs": "js"}  # and the usual suffix of each
@@ -21,9 +24,13 @@ def export(
     member: int | None = None,
     *,
     snapshot: int | None = None,
+    legal: bool = False,
     trust: Iterable[Any] = (),
 ) -> Path:
-    """Write a member's greedy policy, normalisation included, as one of `FORMATS`."""
+    """Write a member's greedy policy, normalisation included, as one of `FORMATS`.
+
+    With `legal`, the file takes a mask of legal actions too, as it does if the policy needs one.
+    """
     file, format = files.local_path(out), format.lower()
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
@@ -36,10 +43,14 @@ def export(
     run, member = open_run(path, trust=trust).choose(member)
     policy = run.policy(member, snapshot)
     policy.require_finite()
+    if legal and (format == "netjs" or numbering.size(policy.agent.action_space) > MAX_ACTIONS):
+        raise UsageError("legal is for a policy with discrete actions, as stablehlo or onnx.")
     # A submission also says how far its cars see. The other formats need no environment.
-    context = [run.population.config(member).env] if format == "netjs" else []
-    module = "jaxrl.netjs.writing" if format == "netjs" else f"jaxrl.exports.{format}"
-    content = importlib.import_module(module).serialise(policy, *context)
+    if format == "netjs":
+        content = writing.serialise(policy, run.population.config(member).env)
+    else:
+        exporter = importlib.import_module(f"jaxrl.exports.{format}")
+        content = exporter.serialise(policy, legal or needs_legal(policy.agent))
     with files.replacing(file) as output:
         output.write(content)
     return file

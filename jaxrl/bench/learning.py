@@ -13,6 +13,7 @@ from jaxrl.bench.census import census
 from jaxrl.bench.timing import Timing
 from jaxrl.engine import devices
 from jaxrl.engine.member import Chunk
+from jaxrl.networks.extractor import FeatureExtractor
 from jaxrl.storage.run import Run
 from jaxrl.training.plan import plan
 
@@ -63,6 +64,6 @@ def time_training(
 def _sizes(run: Run) -> dict[str, Any]:
     agent = run.population.base.agent
     sizes = {name: run.config[name] for name in SIZES if name in run.config}
-    if isinstance(agent, DQN | DDPG):
+    if isinstance(agent, DQN | DDPG) and isinstance(agent.extractor, FeatureExtractor):
         sizes["conv"] = agent.extractor.torso.layers  # in place of `auto`
     return sizes | {"updates_per_step": agent.updates_per_iteration / agent.steps_per_iteration}

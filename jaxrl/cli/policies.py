@@ -72,10 +72,15 @@ def export(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default in DIR.")] = None,
     member: options.Member = None,
     snapshot: options.Snapshot = None,
+    legal: Annotated[bool, typer.Option("--legal", help="Take a mask of legal actions.")] = False,
     trust: options.Trust = None,
 ) -> None:
     """Write a policy as a file that runs without jaxrl."""
     from jaxrl.api.exporting import FORMATS
 
     out = out or directory / f"policy.{FORMATS.get(format.lower())}"
-    print(jaxrl.export(directory, out, format, member, snapshot=snapshot, trust=trust or ()))
+    print(
+        jaxrl.export(
+            directory, out, format, member, snapshot=snapshot, legal=legal, trust=trust or ()
+        )
+    )

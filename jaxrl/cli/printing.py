@@ -20,7 +20,7 @@ from jaxrl.training.launch import describe
 from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import LIBRARIES, find
 
-_MEMBERS_LISTED, _TRIALS_LISTED = 32, 20
+_MEMBERS_LISTED, _TRIALS_LISTED, _MEASURES_LISTED = 32, 20, 3
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
@@ -53,12 +53,19 @@ def results(run: Run, as_json: bool) -> None:
     if isinstance(run, Sweep):
         _ranking(run)
         return
+    measured = [member.get("measures", {}) for member in summary["members"]]
+    names = list(max(measured, key=len))[:_MEASURES_LISTED]
     rows = [
-        (index, member["seed"], member["status"], _number(value))
+        (
+            index,
+            member["seed"],
+            member["status"],
+            *map(_number, (value, *map(measured[index].get, names))),
+        )
         for index, (member, value) in enumerate(zip(summary["members"], returns, strict=True))
     ]
     if len(rows) <= _MEMBERS_LISTED:
-        print(table([("member", "seed", "status", "return"), *rows]))
+        print(table([("member", "seed", "status", "return", *names), *rows]))
     diverged = np.isnan(returns)
     floor = statistics.lowest_seen(returns, run.metrics["eval_return"])
     if len(returns) > 1 and not diverged.all():

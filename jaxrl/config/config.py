@@ -12,6 +12,7 @@ from jaxrl.config.code import Code
 from jaxrl.config.settings import RunSettings
 from jaxrl.config.toml import Document
 from jaxrl_envs import ENVIRONMENTS, Env, UsageError, make
+from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import unknown
 from jaxrl_envs.registry import is_users_code, parameter_names, require_complete
 from jaxrl_envs.settings import Settings
@@ -60,7 +61,12 @@ class Config:
 
     @functools.cached_property
     def agent(self) -> Agent:
-        return self.unbound_agent.for_env(self.env)
+        agent, env = self.unbound_agent, self.env
+        try:
+            return agent.for_env(env)
+        except Exception:
+            check_shapes(env)  # which names the fault of one that could not be traced
+            raise
 
     def as_toml(self, stored: bool = False) -> str:
         """Every setting, with its help. A `stored` file names the copy of its encoder beside it."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl import files
 from jaxrl.files import archives, transactions, trees
 from jaxrl.networks.encoder import Encoder, FrozenEncoder
-from jaxrl_envs import Box, Env, UsageError, Wrapper, number
+from jaxrl_envs import Box, Dict, Env, UsageError, Wrapper, number
 
 FILE_NAME = "encoder.npz"
 
@@ -20,6 +20,8 @@ class Encoded(Wrapper):
 
     def __init__(self, env: Env, **settings: Any) -> None:
         space, wanted = env.observation_space, settings["encoder"].frame_shape
+        if isinstance(space, Dict):
+            raise UsageError("The encoder takes a camera's frames, not a Dict of observations.")
         if (space.shape, space.dtype) != (wanted, "uint8"):
             raise UsageError(
                 f"The encoder takes frames of {list(wanted)} bytes, but the environment gives "

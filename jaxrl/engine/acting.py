@@ -5,32 +5,63 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents.abilities import Searches
 from jaxrl.agents.agent import Agent
-from jaxrl.learning.exploration import greedy
-from jaxrl_envs import Space, UsageError
+from jaxrl_envs import Dict, Space, UsageError, numbering
+from jaxrl_envs.spaces import as_plain, map_parts, parts
 
 
-def act(agent: Agent, policy: Any, observations: jax.Array, legal: Any = None) -> jax.Array:
+def act(agent: Agent, policy: Any, observations: Any, legal: Any = None) -> jax.Array:
     """Greedy actions for observations with any leading axes, or none, among any `legal` ones."""
-    shape = agent.observation_space.shape
-    leading = leading_axes(observations, agent.observation_space)
-    batch = observations.reshape(-1, *shape).astype(agent.observation_space.dtype)
-    if legal is None:
-        actions = agent.act(policy, batch)
-    elif (preferences := agent.action_preferences(policy, batch)) is None:
-        raise UsageError(f"{type(agent).__name__} takes no mask of legal actions.")
-    elif legal.shape != (wanted := (*leading, preferences.shape[1])):
-        raise UsageError(f"legal must be of shape {list(wanted)}, with a true in every row.")
-    else:
-        actions = greedy(jnp.where(legal.reshape(preferences.shape), preferences, -jnp.inf))
+    space = agent.observation_space
+    observations = as_arrays(space, observations, jnp.asarray)
+    leading = _leading_axes(observations, space)
+    batch = map_parts(lambda s, x: x.reshape(-1, *s.shape).astype(s.dtype), space, observations)
+    if legal is None and needs_legal(agent):
+        raise UsageError(
+            "This policy never learned the values of illegal actions, so it needs legal, the mask "
+            "that the environment's legal_actions gives."
+        )
+    if legal is not None and (size := numbering.size(agent.action_space)) < float("inf"):
+        legal = as_mask(agent, legal, leading).reshape(-1, size)
+    actions = agent.act_among(policy, batch, legal)
     return actions.reshape(leading + actions.shape[1:])
 
 
-def leading_axes(observations: Any, space: Space) -> tuple[int, ...]:
-    count = observations.ndim - len(space.shape)
-    if count < 0 or observations.shape[count:] != space.shape:
-        wanted = ", ".join(["batch", *map(str, space.shape)])
-        raise UsageError(
-            f"Observations must be of shape [{wanted}], not {list(observations.shape)}."
-        )
-    return observations.shape[:count]
+def needs_legal(agent: Agent) -> bool:
+    """A search teaches its network to shun illegal actions, but no other agent ever tries one."""
+    return agent.legal_actions_vary and not isinstance(agent, Searches)
+
+
+def as_mask(agent: Agent, legal: Any, leading: tuple[int, ...], array: Any = jnp.asarray) -> Any:
+    """[*leading, actions], from any form that `legal_actions` may have."""
+    is_by_element = isinstance(legal, tuple) and bool(agent.action_space.shape)
+    given = tuple(array(x, bool) for x in legal) if is_by_element else array(legal, bool)
+    mask = numbering.flat_mask(agent.action_space, given, leading)
+    if getattr(mask, "shape", None) != (wanted := (*leading, numbering.size(agent.action_space))):
+        raise UsageError(f"legal must be of shape {list(wanted)}, with a true in every row.")
+    return mask
+
+
+def as_arrays(space: Space, observations: Any, array: Any, name: str = "") -> Any:
+    """In the form of the space, with each part made an `array`."""
+    if not isinstance(space, Dict):
+        return array(observations)
+    given, names = as_plain(observations), [key for key, _ in space.items]
+    if not isinstance(given, dict) or given.keys() != set(names):
+        found = list(given) if isinstance(given, dict) else f"a {type(observations).__name__}"
+        raise UsageError(f"Observations{name} must be a dictionary of {names}, not {found}.")
+    return {k: as_arrays(inner, given[k], array, f"{name}.{k}") for k, inner in space.items}
+
+
+def _leading_axes(observations: Any, space: Space) -> tuple[int, ...]:
+    leading = None
+    for (name, part), x in zip(parts(space).items(), jax.tree.leaves(observations), strict=True):
+        if leading is None:
+            leading = x.shape[: max(x.ndim - len(part.shape), 0)]
+        if x.shape != leading + part.shape:
+            wanted = ", ".join(["batch", *map(str, part.shape)])
+            raise UsageError(
+                f"Observations{name} must be of shape [{wanted}], not {list(x.shape)}."
+            )
+    return leading or ()

@@ -74,9 +74,9 @@ class Job:
         return _training(() if is_inside else tuple(self.compiler_options.items()))(*arguments)
 
     @jax.jit
-    def act(self, state: JobState, observations: ArrayLike) -> jax.Array:
-        """The greedy action for an observation, or for each along any leading axes."""
-        return acting.act(self.agent, self.policy(state), jnp.asarray(observations))
+    def act(self, state: JobState, observations: Any, legal: Any = None) -> jax.Array:
+        """The greedy action among the `legal`, for an observation or each along leading axes."""
+        return acting.act(self.agent, self.policy(state), observations, legal)
 
     def evaluate(self, state: JobState, seed: ArrayLike, episodes: int = 128) -> jax.Array:
         """[episodes] returns of greedy play, on episodes that training never draws."""

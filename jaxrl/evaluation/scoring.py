@@ -21,6 +21,7 @@ from jaxrl.storage import Run
 from jaxrl_envs import Discrete, Env, UsageError, fixed
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import unknown
+from jaxrl_envs.wrappers import has_legal_actions
 
 _NODES_AT_ONCE = 2**18  # of all the trees in a batch of positions
 _RIVAL_KEYS = {"opponent_member", "opponent_snapshot", "opponent_simulations"}
@@ -139,7 +140,7 @@ def _by_hand(env: Env, key: jax.Array, baseline: str, episodes: int) -> Episodes
     def player(key: jax.Array, states: Any) -> jax.Array:
         if baseline != "random":
             return jax.vmap(env.baselines[baseline])(states)
-        if isinstance(env.action_space, Discrete):
+        if isinstance(env.action_space, Discrete) or has_legal_actions(env):
             return random_action(key, env, states)
         return env.action_space.sample(key, (episodes,))
 

@@ -16,6 +16,7 @@ from jaxrl_envs import Env, UsageError, count, fixed
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import Settings
+from jaxrl_envs.spaces import ArraySpace, Classes, map_parts
 
 
 class SeedSettings(Settings):
@@ -47,7 +48,7 @@ class SubjectSettings(SeedSettings):
         agent = policy.agent
         for name in ("observation_space", "action_space"):
             trained, here = getattr(agent, name), getattr(env, name)
-            if (trained.shape, getattr(trained, "n", 0)) != (here.shape, getattr(here, "n", 0)):
+            if map_parts(_form, trained) != map_parts(_form, here):
                 raise UsageError(
                     f"The policy's {name} is {trained}, but the environment's is {here}."
                 )
@@ -60,3 +61,8 @@ class SubjectSettings(SeedSettings):
         if isinstance(agent, Searches) and agent.eval_simulations:
             env.check_determinism()
         return Member(agent, env, np.uint32(self.seed))
+
+
+def _form(part: ArraySpace) -> Any:
+    """All that a policy depends on, as the bounds of a box may differ."""
+    return part if isinstance(part, Classes) else part.shape

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from jaxrl.exports.stablehlo import as_function
+from jaxrl.exports.stablehlo import inputs
 from jaxrl.storage import Policy
 from jaxrl_envs import UsageError
+from jaxrl_envs.spaces import parts
 
 _OPSET, _IR_VERSION = 18, 8
 
@@ -31,19 +32,19 @@ _SAME = {
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
 
 
-def serialise(policy: Policy) -> bytes:
-    act, observations = as_function(policy)
-    traced = jax.make_jaxpr(act)(observations)
-    graph = _Graph(observations.shape[0])
-    (actions,) = graph.call(traced, ["observations"])
+def serialise(policy: Policy, takes_legal: bool) -> bytes:
+    traced = jax.make_jaxpr(policy.traced_act)(*inputs(policy, takes_legal))
+    names = [f"observations{name}" for name in parts(policy.input_space)] + ["legal"] * takes_legal
+    graph = _Graph(traced.in_avals[0].shape[0], names[0])
+    (actions,) = graph.call(traced, names)
     graph.nodes.append(helper.make_node("Identity", [actions], ["actions"]))
     graph.keep_only_what_makes("actions")
-    ends = [
-        [helper.make_tensor_value_info(name, _type(value.dtype), ["batch", *value.shape[1:]])]
-        for name, value in (("observations", observations), ("actions", traced.out_avals[0]))
-    ]
+    *given, result = (
+        helper.make_tensor_value_info(name, _type(value.dtype), ["batch", *value.shape[1:]])
+        for name, value in zip([*names, "actions"], traced.in_avals + traced.out_avals, strict=True)
+    )
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", ends[0], ends[1], graph.constants),
+        helper.make_graph(graph.nodes, "policy", given, [result], graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="jaxrl",
@@ -55,13 +56,16 @@ def serialise(policy: Policy) -> bytes:
 class _Graph:
     """Values are names. The method `on_NAME` translates the primitive NAME."""
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Any, first_input: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._batch, self._names = batch, (f"v{index}" for index in itertools.count())
+        self._batch, self._first_input = batch, first_input
+        self._names = (f"v{index}" for index in itertools.count())
 
-    def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        self.nodes.append(helper.make_node(kind, inputs, [name := next(self._names)], **attributes))
+    def node(self, kind: str, *operands: str, **attributes: Any) -> str:
+        self.nodes.append(
+            helper.make_node(kind, operands, [name := next(self._names)], **attributes)
+        )
         return name
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
@@ -82,7 +86,7 @@ class _Graph:
         fixed = self.constant([size if isinstance(size, int) else 0 for size in sizes])
         if not any(per_row):
             return fixed
-        rows = self.node("Shape", "observations", end=1)
+        rows = self.node("Shape", self._first_input, end=1)
         return self.node("Add", fixed, self.node("Mul", rows, self.constant(per_row)))
 
     def call(self, closed: Any, arguments: Sequence[str]) -> list[str]:
@@ -103,19 +107,19 @@ class _Graph:
             values.update(zip(equation.outvars, results, strict=True))
         return [read(variable) for variable in jaxpr.outvars]
 
-    def _translate(self, equation: Any, inputs: list[str]) -> Any:
+    def _translate(self, equation: Any, operands: list[str]) -> Any:
         name, params = equation.primitive.name, equation.params
         if name in _SAME:
-            return self.node(_SAME[name], *inputs)
+            return self.node(_SAME[name], *operands)
         if name in _REDUCTIONS:
             axes = self.constant(params["axes"])
-            return self.node(_REDUCTIONS[name], *inputs, axes, keepdims=0, noop_with_empty_axes=1)
+            return self.node(_REDUCTIONS[name], *operands, axes, keepdims=0, noop_with_empty_axes=1)
         if name in ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call"):
-            return self.call(params.get("jaxpr") or params["call_jaxpr"], inputs)
+            return self.call(params.get("jaxpr") or params["call_jaxpr"], operands)
         if name in ("reshape", "squeeze"):
-            return self.node("Reshape", inputs[0], self.shape(_output(equation).shape))
+            return self.node("Reshape", operands[0], self.shape(_output(equation).shape))
         if translate := getattr(self, f"on_{name}", None):
-            return translate(equation, *inputs)
+            return translate(equation, *operands)
         raise _unsupported(name)
 
     def on_convert_element_type(self, equation: Any, x: str) -> str:
@@ -130,8 +134,8 @@ class _Graph:
     def on_transpose(self, equation: Any, x: str) -> str:
         return self.node("Transpose", x, perm=equation.params["permutation"])
 
-    def on_concatenate(self, equation: Any, *parts: str) -> str:
-        return self.node("Concat", *parts, axis=equation.params["dimension"])
+    def on_concatenate(self, equation: Any, *pieces: str) -> str:
+        return self.node("Concat", *pieces, axis=equation.params["dimension"])
 
     def on_slice(self, equation: Any, x: str) -> str:
         starts, stops, strides = (
@@ -146,6 +150,14 @@ class _Graph:
         return self.node(
             "Expand", self.constant(counting, _output(equation).dtype), self.shape(shape)
         )
+
+    def on_split(self, equation: Any, x: str) -> list[str]:
+        ends, axis = np.cumsum([0, *equation.params["sizes"]]), [equation.params["axis"]]
+        stretches = ([[start], [stop], axis] for start, stop in itertools.pairwise(ends))
+        return [self.node("Slice", x, *map(self.constant, stretch)) for stretch in stretches]
+
+    def on_rem(self, equation: Any, x: str, divisor: str) -> str:
+        return self.node("Mod", x, divisor, fmod=1)
 
     def on_rsqrt(self, equation: Any, x: str) -> str:
         return self.node("Reciprocal", self.node("Sqrt", x))
@@ -191,12 +203,12 @@ class _Graph:
 
     def on_conv_general_dilated(self, equation: Any, x: str, kernel: str) -> str:
         params = equation.params
-        inputs, kernels, outputs = params["dimension_numbers"]
+        images, kernels, outputs = params["dimension_numbers"]
         if set(params["lhs_dilation"]) != {1}:
             raise _unsupported("a transposed convolution")
         result = self.node(
             "Conv",
-            self.node("Transpose", x, perm=inputs),
+            self.node("Transpose", x, perm=images),
             self.node("Transpose", kernel, perm=kernels),
             strides=params["window_strides"],
             dilations=params["rhs_dilation"],

@@ -1,5 +1,6 @@
 """Playing whole episodes, for a score: alone, or as a match against an opponent."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -83,7 +84,7 @@ def _finish(
 ) -> Episodes:
     size = len(jax.tree.leaves(states)[0])
     zeros = jnp.zeros(size, jnp.int32)
-    nothing = Episodes(jnp.float32(zeros), zeros, jax.vmap(env.measures)(states), zeros)
+    nothing = Episodes(jnp.float32(zeros), zeros, _measures(env, states), zeros)
     games, _ = jax.lax.while_loop(
         lambda carry: carry[0].running.any(),
         lambda carry: (turns(jax.random.fold_in(key, carry[1]), carry[0]), carry[1] + 1),
@@ -99,7 +100,7 @@ def _after(
     returns, lengths, measures, so_far = games.so_far
     seen = jax.vmap(env.observe)(games.states)
     found = faults.record(so_far, env.observation_space, seen, actions, earned)
-    measures = jax.vmap(select)(moved, jax.vmap(env.measures)(step.state), measures)
+    measures = jax.vmap(select)(moved, _measures(env, step.state), measures)
     return _Games(
         jax.vmap(select)(moved & ~step.done, step.state, games.states),
         games.running & ~(moved & step.done),
@@ -110,3 +111,8 @@ def _after(
             jnp.where(moved, found, so_far),
         ),
     )
+
+
+def _measures(env: Env, states: Any) -> dict[str, Any]:
+    """In the environment's own order, which JAX keeps only in an `OrderedDict`."""
+    return jax.vmap(lambda state: OrderedDict(env.measures(state)))(states)

@@ -23,17 +23,24 @@ def epsilon(settings: EpsilonSettings, progress: jax.Array) -> jax.Array:
     return schedules.linear(start, end, progress, settings.epsilon_fraction)
 
 
-def greedy(values: jax.Array) -> jax.Array:
-    """For [batch, actions], each row's best action; of equals, the first."""
+def greedy(values: jax.Array, legal: jax.Array | None = None) -> jax.Array:
+    """For [batch, actions], each row's best action among the `legal`; of equals, the first."""
     chex.assert_rank(values, 2)
-    return short_axes.argmax(values.T)
+    return short_axes.argmax((values if legal is None else jnp.where(legal, values, -jnp.inf)).T)
 
 
-def epsilon_greedy(key: jax.Array, values: jax.Array, epsilon: ArrayLike) -> jax.Array:
-    """The best action, but with chance `epsilon` any action."""
+def epsilon_greedy(
+    key: jax.Array, values: jax.Array, epsilon: ArrayLike, legal: jax.Array | None = None
+) -> jax.Array:
+    """The best action, but with chance `epsilon` any action; in either case a `legal` one."""
     batch, actions = values.shape
     chance, choice = jax.random.uniform(key, (2, batch), jnp.float32)
-    return jnp.where(chance < epsilon, (choice * actions).astype(jnp.int32), greedy(values))
+    if legal is None:
+        drawn = (choice * actions).astype(jnp.int32)
+    else:
+        so_far = jnp.cumsum(legal, axis=1, dtype=jnp.float32)
+        drawn = greedy(jnp.float32(so_far > choice[:, None] * so_far[:, -1:]))
+    return jnp.where(chance < epsilon, drawn, greedy(values, legal))
 
 
 def ornstein_uhlenbeck(

@@ -13,8 +13,9 @@ from jaxrl_envs.wrappers import select
 Metrics = dict[str, jax.Array]
 Carry = TypeVar("Carry")
 
-# From a key, its own state and the observations, to actions, its next state and any extras.
-Actor = Callable[[jax.Array, Any, jax.Array], tuple[jax.Array, Any, Any]]
+# From a key, its own state, the observations and any mask of legal actions, to actions, its next
+# state and any extras.
+Actor = Callable[..., tuple[jax.Array, Any, Any]]
 
 _NARROW = 32  # numbers for each environment; wider outputs are not worth copying into one array
 
@@ -32,7 +33,8 @@ def collect(key: jax.Array, envs: Batch, actor: Actor, actor_state: Any, steps: 
     @jax.jit  # so that finding its outputs' types and scanning it share one trace
     def vector_step(carry: tuple[Batch, Any], keys: jax.Array) -> tuple[Any, Any]:
         envs, state = carry
-        action, state, extras = actor(keys[1], state, envs.observation)
+        seen = [x for x in (envs.observation, envs.legal_actions) if x is not None]
+        action, state, extras = actor(keys[1], state, *seen)
         envs, step = envs.step(keys[0], action)
         blank = jax.tree.map(jnp.zeros_like, state)
         state = jax.vmap(select)(step.terminated | step.truncated, blank, state)

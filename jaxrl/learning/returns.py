@@ -14,9 +14,17 @@ def of_actions(values: jax.Array, actions: jax.Array) -> jax.Array:
     return short_axes.fold(jnp.add, jnp.where(chosen, values.T, 0))
 
 
-def next_value(values: jax.Array, chooser: jax.Array | None = None) -> jax.Array:
-    """Each row's best value, or that of the action that `chooser` prefers (van Hasselt 2016)."""
+def next_value(
+    values: jax.Array, chooser: jax.Array | None = None, legal: jax.Array | None = None
+) -> jax.Array:
+    """Each row's best value, or that of the action that `chooser` prefers (van Hasselt 2016).
+
+    Only `legal` actions count, and a row that has none is worth 0.
+    """
     chex.assert_rank(values, 2)
+    if legal is not None:
+        chooser = jnp.where(legal, values if chooser is None else chooser, -jnp.inf)
+        values = jnp.where(legal, values, 0)
     if chooser is None:
         return short_axes.fold(jnp.maximum, values.T)
     chex.assert_equal_shape([values, chooser])

@@ -82,7 +82,7 @@ def _dense_layers(agent: DQN, policy: Any) -> list[Layer]:
         kernel, bias = (x[:1] + x[1:] - x[1:].mean(axis=0) for x in layers[-1])
         layers[-1] = kernel, bias
     if knots := shape.observation_knots:  # no cell is negative, so a ReLU passes them unchanged
-        same = np.eye(agent.observation_space.shape[0])
+        same = np.eye(layers[0][0].shape[1] // (1 + len(knots)))
         layers.insert(
             0, (np.vstack([same, *[-same] * len(knots)]), np.repeat([0, *knots], len(same)))
         )

@@ -11,6 +11,7 @@ import pydantic
 
 from jaxrl.networks.custom import checked_parameters
 from jaxrl.networks.extractor import NetworkSettings, product_type
+from jaxrl.networks.inputs import joined
 from jaxrl.networks.mlp import MLP, Mean
 from jaxrl_envs import Box, count, fixed
 
@@ -117,6 +118,4 @@ class Heads:
 
 def _joined(features: jax.Array, actions: jax.Array | None) -> jax.Array:
     """What a user's own network reads."""
-    if actions is None:
-        return features
-    return jnp.hstack([features.reshape(len(features), -1), actions])
+    return features if actions is None else joined((features, actions))

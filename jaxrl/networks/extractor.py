@@ -14,9 +14,10 @@ from jaxrl.networks import images
 from jaxrl.networks.inputs import CLIP, Normaliser, blank, can_normalise, features
 from jaxrl.networks.mlp import Mean, Size, Widths
 from jaxrl.networks.torso import Torso, planes
-from jaxrl_envs import Box, Space, UsageError, fixed
+from jaxrl_envs import Box, UsageError, fixed
 from jaxrl_envs.history import History
 from jaxrl_envs.settings import Settings
+from jaxrl_envs.spaces import ArraySpace
 
 NORMALIZE_OBSERVATIONS = fixed(True, "By their running mean and variance.")
 BFLOAT16 = fixed(
@@ -60,7 +61,7 @@ class FeatureExtractor:
     """It normalises arrays, makes discrete observations one-hot, and convolves images."""
 
     settings: NetworkSettings
-    space: Space
+    space: ArraySpace
 
     @property
     def torso(self) -> Torso:
@@ -102,11 +103,11 @@ class FeatureExtractor:
         return Normaliser.init(self._expanded(blank(self.space)).shape[1:])
 
     def track(
-        self, normaliser: Normaliser | None, observations: jax.Array, shard_mean: Mean
+        self, normaliser: Any, observations: jax.Array, shard_mean: Mean
     ) -> Normaliser | None:
         return normaliser and normaliser.update(self._expanded(observations), shard_mean)
 
-    def normalise(self, normaliser: Normaliser | None, observations: jax.Array) -> jax.Array:
+    def normalise(self, normaliser: Any, observations: jax.Array) -> jax.Array:
         """The part without parameters, for any leading axes. It leaves bytes and classes alone."""
         expanded, clip = self._expanded(observations), self.settings.observation_clip
         return normaliser.apply(jnp.float32(expanded), clip) if normaliser else expanded

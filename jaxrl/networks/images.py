@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.networks.torso import Layers
-from jaxrl_envs import Space, fixed
+from jaxrl_envs import fixed
+from jaxrl_envs.spaces import ArraySpace
 
 ChannelAxis = Literal["auto", "first", "last"]
 CHANNEL_AXIS = fixed(
@@ -14,7 +15,7 @@ CHANNEL_AXIS = fixed(
 )
 
 
-def is_image(space: Space) -> bool:
+def is_image(space: ArraySpace) -> bool:
     """Bytes with channels, and perhaps a stack of them."""
     return space.dtype == "uint8" and len(space.shape) in (3, 4)
 
@@ -35,7 +36,7 @@ def channels_last(images: jax.Array, axis: ChannelAxis) -> jax.Array:
     return jnp.moveaxis(images, -3, -1) if channels_come_first(images.shape, axis) else images
 
 
-def suited_layers(space: Space, axis: ChannelAxis) -> Layers:
+def suited_layers(space: ArraySpace, axis: ChannelAxis) -> Layers:
     """A small torso for images of this size, and none for anything else."""
     if not is_image(space):
         return ()

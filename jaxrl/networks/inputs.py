@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_envs import Discrete, Space
+from jaxrl_envs import Box, Space, numbering
+from jaxrl_envs.spaces import ArraySpace, Classes, map_parts
 
 CLIP = 10.0  # standard deviations; a feature that has barely varied must not explode
 _EPSILON = 1e-8
@@ -55,23 +56,28 @@ def has_varied(mean: jax.Array, variance: jax.Array) -> jax.Array:
     return variance > (1e-6 * mean) ** 2
 
 
-def blank(space: Space) -> jax.Array:
+def blank(space: Space) -> Any:
     """A batch of one observation, to initialise a network with."""
-    return jnp.zeros((1, *space.shape), space.dtype)
+    return map_parts(lambda part: jnp.zeros((1, *part.shape), part.dtype), space)
 
 
-def can_normalise(space: Space) -> bool:
-    """Discrete observations and bytes have a scale already."""
-    return not isinstance(space, Discrete) and space.dtype != "uint8"
+def can_normalise(space: ArraySpace) -> bool:
+    """Classes and bytes have a scale already."""
+    return isinstance(space, Box) and space.dtype != "uint8"
 
 
 def features(
-    space: Space, observations: jax.Array, normaliser: Normaliser | None, clip: float = CLIP
+    space: ArraySpace, observations: jax.Array, normaliser: Normaliser | None, clip: float = CLIP
 ) -> jax.Array:
-    """Floats: one-hot for a discrete space, 0 to 1 for bytes, and otherwise normalised if asked."""
-    if isinstance(space, Discrete):
-        return jax.nn.one_hot(observations, space.n, dtype=jnp.float32)
+    """Floats: one-hot for classes, 0 to 1 for bytes, and otherwise normalised if asked."""
+    if isinstance(space, Classes):
+        return numbering.one_hot(space, observations)
     values = observations.astype(jnp.float32)
     if space.dtype == "uint8":
         return values / np.maximum(np.float32(space.high), 1)
     return values if normaliser is None else normaliser.apply(values, clip)
+
+
+def joined(batches: Any) -> jax.Array:
+    """[batch, features]: the arrays of a pytree, flat and side by side."""
+    return jnp.concatenate([x.reshape(x.shape[0], -1) for x in jax.tree.leaves(batches)], axis=1)

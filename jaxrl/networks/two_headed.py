@@ -15,12 +15,13 @@ import pydantic
 from jaxrl.networks import images
 from jaxrl.networks.custom import checked_parameters
 from jaxrl.networks.extractor import BFLOAT16, NORMALIZE_OBSERVATIONS, product_type
-from jaxrl.networks.inputs import Normaliser, blank, can_normalise, features
-from jaxrl.networks.mlp import MLP, Widths, uniform
+from jaxrl.networks.inputs import Normaliser, blank, can_normalise, features, joined
+from jaxrl.networks.mlp import MLP, Mean, Widths, uniform
 from jaxrl.networks.torso import convolve
-from jaxrl_envs import Board, Space, count, fixed
+from jaxrl_envs import Board, Box, Dict, Space, count, fixed
 from jaxrl_envs.board import NO_CELL
 from jaxrl_envs.settings import Settings
+from jaxrl_envs.spaces import ArraySpace, map_parts
 
 _HEAD_CHANNELS = 4
 _RULED_OUT = -1e9
@@ -49,7 +50,7 @@ class PolicyValueNet(NamedTuple):
     """The policy of a searching agent."""
 
     params: Any
-    normaliser: Normaliser | None
+    normaliser: Any  # for each part of the observation, if it takes one
     cells: jax.Array  # [actions] the board's, so that `act` avoids taken ones by itself
 
 
@@ -64,48 +65,60 @@ class TwoHeaded:
     def init(self, key: jax.Array, board: Board | None) -> PolicyValueNet:
         example = self._inputs(blank(self.space), None)
         params = checked_parameters(self._module, self.actions + 1, key, example)
-        is_normalised = self.settings.normalize_observations and can_normalise(self.space)
+
+        def normaliser(part: ArraySpace) -> Normaliser | None:
+            is_wanted = self.settings.normalize_observations and not is_a_grid(self.space)
+            return Normaliser.init(part.shape) if is_wanted and can_normalise(part) else None
+
         return PolicyValueNet(
             params,
-            Normaliser.init(self.space.shape) if is_normalised and not self._sees_a_grid else None,
+            map_parts(normaliser, self.space),
             jnp.array(board.cells if board else (NO_CELL,) * self.actions, jnp.int32),
         )
 
-    def apply(self, net: PolicyValueNet, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def track(self, net: PolicyValueNet, observations: Any, shard_mean: Mean) -> PolicyValueNet:
+        def tracked(_: ArraySpace, normaliser: Normaliser | None, seen: jax.Array) -> Any:
+            return normaliser and normaliser.update(seen, shard_mean)
+
+        return net._replace(normaliser=map_parts(tracked, self.space, net.normaliser, observations))
+
+    def apply(self, net: PolicyValueNet, observations: Any) -> tuple[jax.Array, jax.Array]:
         """The logits, and the value head before it is scaled."""
         inputs = self._inputs(observations, net.normaliser)
         outputs = jnp.asarray(self._module.apply({"params": net.params}, inputs))
         return outputs[:, :-1], outputs[:, -1]
 
     def without_taken_cells(
-        self, net: PolicyValueNet, observations: jax.Array, logits: jax.Array
+        self, net: PolicyValueNet, observations: Any, logits: jax.Array
     ) -> jax.Array:
-        if not self._sees_a_grid or observations.shape[-1] < 2:
+        if not is_a_grid(self.space) or observations.shape[-1] < 2:
             return logits
         taken = jnp.float32(observations[..., :2]).sum(axis=-1).reshape(observations.shape[0], -1)
         needs = jax.nn.one_hot(net.cells, taken.shape[1], dtype=jnp.float32)
         return jnp.where(taken @ needs.T > 0, _RULED_OUT, logits)
 
-    def _inputs(self, observations: jax.Array, normaliser: Normaliser | None) -> jax.Array:
-        inputs = features(self.space, observations, normaliser)
+    def _inputs(self, observations: Any, normaliser: Any) -> Any:
+        inputs = map_parts(features, self.space, observations, normaliser)
+        if isinstance(self.space, Dict) and not callable(self.settings.network):
+            return joined(inputs)
         if not isinstance(self._module, ResidualTower):
             return inputs
         return images.channels_last(inputs, self.settings.channel_axis)
-
-    @property
-    def _sees_a_grid(self) -> bool:
-        return len(self.space.shape) == 3
 
     @property
     def _module(self) -> nn.Module:
         shape, products = self.settings, product_type(self.settings.bfloat16)
         if callable(shape.network):
             return shape.network(self.actions + 1)
-        if shape.network == "mlp" or (shape.network == "auto" and not self._sees_a_grid):
+        if shape.network == "mlp" or (shape.network == "auto" and not is_a_grid(self.space)):
             return MLP(shape.hidden, self.actions + 1, shape.layer_norm, products=products)
         return ResidualTower(
             shape.channels, shape.blocks, shape.hidden, self.actions, shape.layer_norm, products
         )
+
+
+def is_a_grid(space: Space) -> bool:
+    return isinstance(space, Box) and len(space.shape) == 3
 
 
 class ResidualTower(nn.Module):

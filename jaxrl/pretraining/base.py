@@ -18,7 +18,7 @@ from jaxrl.networks.encoder import Encoder, FrozenEncoder
 from jaxrl.networks.extractor import BFLOAT16, product_type
 from jaxrl.networks.inputs import blank
 from jaxrl.networks.mlp import Size, Widths
-from jaxrl_envs import Batch, Env, TimeLimit, UsageError, count, fixed, group, number
+from jaxrl_envs import Batch, Box, Env, TimeLimit, UsageError, count, fixed, group, number
 from jaxrl_envs.lane.env import Drive, Lane
 
 _EVALUATED_AT_ONCE = 256
@@ -69,6 +69,11 @@ class Pretraining(Agent):
     @property
     def product_type(self) -> str:
         return product_type(self.bfloat16)
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        assert isinstance(self.observation_space, Box)
+        return self.observation_space.shape
 
     def init_params(self, key: jax.Array) -> dict[str, Any]:
         return {"encoder": self.encoder.init(key, blank(self.observation_space))["params"]}
@@ -125,7 +130,7 @@ class Pretraining(Agent):
         return Episodes(-errors["loss"], jnp.ones(episodes, jnp.int32), errors)
 
     def frozen(self, policy: dict[str, Any]) -> FrozenEncoder:
-        scales, shape = self.output_scales, self.observation_space.shape
+        scales, shape = self.output_scales, self.frame_shape
         return FrozenEncoder(policy["encoder"], self.encoder, scales, shape)
 
     def act(self, policy: dict[str, Any], observations: jax.Array) -> jax.Array:

@@ -40,7 +40,7 @@ class VAE(Pretraining):
 
     @property
     def _target_shape(self) -> tuple[int, int, int]:
-        height = self.observation_space.shape[0] // _SHRINK
+        height = self.frame_shape[0] // _SHRINK
         return height - height // 3, height * 4 // 3, 3
 
     @property

@@ -6,12 +6,13 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxrl.replay.frames import FrameReplay
+from jaxrl.replay.frames import FrameReplay, images_in
 from jaxrl.replay.steps import Replay, Sample
 from jaxrl.replay.table import Columns
 from jaxrl_envs import Space, Transition, UsageError, count, fixed
 from jaxrl_envs.history import History
 from jaxrl_envs.settings import Settings
+from jaxrl_envs.spaces import ArraySpace
 
 MAX_CAPACITY = 2**30
 
@@ -41,10 +42,11 @@ class ReplayBuffer:
 
     settings: ReplaySettings
     observation_space: Space
-    action_space: Space
+    action_space: ArraySpace
     rollout_steps: int
     num_envs: int
     history: History
+    has_masks: bool = False
 
     @functools.cached_property
     def storage(self) -> Replay:
@@ -56,8 +58,9 @@ class ReplayBuffer:
                 "environment. Raise replay_capacity or rollout_steps."
             )
         shape = (space, self.action_space, rollouts, self.rollout_steps, self.num_envs)
-        has_frames = space.dtype == "uint8" and len(space.shape) in (3, 4)
-        return FrameReplay(*shape, self.history) if has_frames else Replay(*shape)
+        if images_in(space):
+            return FrameReplay(*shape, self.history, has_masks=self.has_masks)
+        return Replay(*shape, has_masks=self.has_masks)
 
     @property
     def overlaps(self) -> bool:

@@ -10,11 +10,16 @@ from jaxrl.replay.steps import TRUNCATED, Replay
 from jaxrl.replay.table import Columns, take
 from jaxrl_envs import Space, Transition
 from jaxrl_envs.history import History
+from jaxrl_envs.spaces import ArraySpace, by_part, parts
+
+
+def images_in(space: Space) -> dict[str, ArraySpace]:
+    return {k: x for k, x in parts(space).items() if x.dtype == "uint8" and len(x.shape) in (3, 4)}
 
 
 @dataclasses.dataclass(frozen=True)
 class FrameReplay(Replay):
-    """`frames` is one array of flat frames, so that any stack is a single gather. Its rows:
+    """Each image has one array of flat frames, so that any stack is a single gather. Its rows:
 
     1. for each slot, the newest frame of that step's observation;
     2. for each environment, the frame that its latest step led to;
@@ -38,39 +43,47 @@ class FrameReplay(Replay):
         return min(self.history.truncation_gap, 2)
 
     @property
-    def _observation_fields(self) -> dict[str, Space]:
-        return {}
+    def _plain_parts(self) -> dict[str, ArraySpace]:
+        return {k: x for k, x in super()._plain_parts.items() if k not in self._images}
+
+    @property
+    def _images(self) -> dict[str, ArraySpace]:
+        return images_in(self.observation_space)
 
     def empty(self) -> Columns:
-        space = self.observation_space
         periods = math.ceil(self._places * self.rollout_steps / self.history.truncation_gap)
         rows = self._slots + (1 + self._laps * periods) * self.num_envs
-        frames = jnp.zeros((rows, math.prod(space.shape) // self._stack), space.dtype)
-        return super().empty() | {"frames": frames}
+        return super().empty() | {
+            f"frames{name}": jnp.zeros((rows, math.prod(space.shape) // self._stack), space.dtype)
+            for name, space in self._images.items()
+        }
 
     def add(self, stored: Columns, rollout: Transition, iteration: jax.Array) -> Columns:
-        frames = stored["frames"]
-        seen, led_to = (
-            observations.reshape(self.rollout_size, self._stack, -1)[:, -1]
-            for observations in (rollout.observation, rollout.next_observation)
-        )
         ages = jnp.arange(self.rollout_size, dtype=jnp.int32)[::-1]
         rows = self._next_row(ages, rollout.truncated.ravel(), iteration)
-        rows = jnp.where(rows < self._slots, len(frames), rows)  # it is another step's own frame
-        frames = self._write(frames, seen, iteration).at[rows].set(led_to, mode="drop")
-        return super().add(stored, rollout, iteration) | {"frames": frames}
+        sides = rollout.observation, rollout.next_observation
+        after = super().add(stored, rollout, iteration)
+        for name in self._images:
+            frames, shape = stored[f"frames{name}"], (self.rollout_size, self._stack, -1)
+            seen, led_to = (by_part(self.observation_space, x)[name].reshape(shape) for x in sides)
+            own = jnp.where(rows < self._slots, len(frames), rows)  # or it is another step's frame
+            frames = self._write(frames, seen[:, -1], iteration)
+            after[f"frames{name}"] = frames.at[own].set(led_to[:, -1], mode="drop")
+        return after
 
     def _observations(
         self, stored: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    ) -> list[Columns]:
         truncated = self._read(stored, "ending", last_age, iteration) == TRUNCATED
         following = self._next_row(last_age, truncated, iteration)
         after = jnp.column_stack([self._stack_rows(stored, last_age, iteration)[:, 1:], following])
-        shape = (len(age), *self.observation_space.shape)
-        return (
-            take(stored["frames"], self._stack_rows(stored, age, iteration)).reshape(shape),
-            take(stored["frames"], after).reshape(shape),
-        )
+        sides = super()._observations(stored, age, last_age, iteration)
+        for side, rows in zip(
+            sides, (self._stack_rows(stored, age, iteration), after), strict=True
+        ):
+            for name, space in self._images.items():
+                side[name] = take(stored[f"frames{name}"], rows).reshape(len(age), *space.shape)
+        return sides
 
     def _stack_rows(self, stored: Columns, age: jax.Array, iteration: jax.Array) -> jax.Array:
         """[samples, stack]: the frames up to a step, with its episode's first for any before."""

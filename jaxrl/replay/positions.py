@@ -1,12 +1,13 @@
 """A circular buffer of searched positions, whose value targets are revised as their games go on."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.replay.table import take
 from jaxrl_envs import Space
+from jaxrl_envs.spaces import map_parts
 
 
 class Positions(NamedTuple):
@@ -15,7 +16,7 @@ class Positions(NamedTuple):
     Once the next position is stored, `target` becomes `own_part + carry × that one's target`.
     """
 
-    observation: jax.Array
+    observation: Any
     weights: jax.Array  # the search's policy
     target: jax.Array  # the value to learn, for the player to move
     own_part: jax.Array
@@ -25,7 +26,7 @@ class Positions(NamedTuple):
     def empty(cls, steps: int, num_envs: int, observations: Space, actions: int) -> Self:
         zeros = jnp.zeros((steps, num_envs), jnp.float32)
         return cls(
-            jnp.zeros((steps, num_envs, *observations.shape), observations.dtype),
+            map_parts(lambda x: jnp.zeros((steps, num_envs, *x.shape), x.dtype), observations),
             jnp.zeros((steps, num_envs, actions), jnp.float32),
             *[zeros] * 3,
         )
@@ -52,10 +53,9 @@ class Positions(NamedTuple):
 
     def sample(
         self, key: jax.Array, steps_taken: jax.Array, size: int
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+    ) -> tuple[Any, jax.Array, jax.Array]:
         """Observations, weights and targets, drawn uniformly."""
         steps, num_envs = self.target.shape
         stored = jnp.minimum(steps_taken, steps) * num_envs
         slots = jax.random.randint(key, (size,), 0, stored, jnp.int32)
-        observation, weights, target = (take(x.reshape(-1, *x.shape[2:]), slots) for x in self[:3])
-        return observation, weights, target
+        return jax.tree.map(lambda x: take(x.reshape(-1, *x.shape[2:]), slots), self[:3])

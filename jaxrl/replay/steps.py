@@ -7,29 +7,32 @@ member's own would turn the in-place write into a scatter under `vmap`.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.replay.table import Columns, Table, write
-from jaxrl_envs import Box, Discrete, Space, Transition
+from jaxrl_envs import Box, Discrete, Space, Transition, numbering
+from jaxrl_envs.spaces import ArraySpace, by_part, from_parts, parts
 
 TERMINATED, TRUNCATED = 1, 2  # a step's `ending`, which is otherwise 0
+_SIDES = ("observation", "next_observation")
 
 
 class Sample(NamedTuple):
     """Up to n steps as one: its target is `reward + discount * value(next_observation)`."""
 
-    observation: jax.Array
+    observation: Any
     action: jax.Array
     reward: jax.Array  # the discounted sum
     discount: jax.Array  # 0 after termination, but not after truncation
-    next_observation: jax.Array
+    next_observation: Any
     has_target: jax.Array | None = None  # not if it was cut off before its player's next turn
+    next_legal: jax.Array | None = None  # [actions] with `next_observation`
 
-    def seen_through(self, change: Callable[[jax.Array], jax.Array]) -> "Sample":
+    def seen_through(self, change: Callable[[Any], Any]) -> "Sample":
         before, after = change(self.observation), change(self.next_observation)
         return self._replace(observation=before, next_observation=after)
 
@@ -42,10 +45,11 @@ class Replay:
     """
 
     observation_space: Space
-    action_space: Space
+    action_space: ArraySpace
     rollouts: int
     rollout_steps: int
     num_envs: int
+    has_masks: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def rollout_size(self) -> int:
@@ -57,8 +61,12 @@ class Replay:
 
     @functools.cached_property
     def table(self) -> Table:
-        outcome: dict[str, Space] = {"reward": Box(-np.inf, np.inf, ()), "ending": Discrete(3)}
-        return Table(self._observation_fields | {"action": self.action_space} | outcome)
+        fields = {side + name: x for side in _SIDES for name, x in self._plain_parts.items()}
+        fields |= {"action": self.action_space, "reward": Box(-np.inf, np.inf, ())}
+        fields["ending"] = Discrete(3)
+        if self.has_masks:
+            fields["next_legal"] = Box(0, 1, (int(numbering.size(self.action_space)),), bool)
+        return Table(fields)
 
     def empty(self) -> Columns:
         return self.table.empty(self._slots)
@@ -67,7 +75,11 @@ class Replay:
         """Store the rollout of this iteration, counted from 0, in place of the oldest."""
         ending = TERMINATED * rollout.terminated + TRUNCATED * rollout.truncated
         values = rollout._asdict() | {"ending": ending}
-        new = self.table.columns({name: x.reshape(-1, *x.shape[2:]) for name, x in values.items()})
+        for side in _SIDES:
+            values |= {
+                side + k: x for k, x in by_part(self.observation_space, values[side]).items()
+            }
+        new = self.table.columns(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), values))
         return stored | {name: self._write(stored[name], x, iteration) for name, x in new.items()}
 
     def sample(
@@ -107,27 +119,32 @@ class Replay:
             last = jnp.where(terminated | (rounds == 0), last, rounds * turns - 1)
         powers = jnp.float32(gamma) ** jnp.arange(n_step + 1, dtype=jnp.float32)
         rewards = powers[:-1, None] * read("reward", window[turns - 1 :: turns])
-        before, after = self._observations(stored, age, age - last * self.num_envs, iteration)
+        last_age = age - last * self.num_envs
+        before, after = self._observations(stored, age, last_age, iteration)
         sample = Sample(
-            before,
+            from_parts(self.observation_space, before),
             read("action", age),
             jnp.where(offsets[:n_step] < rounds, rewards, 0).sum(axis=0),
             jnp.where(terminated, 0, powers[rounds]),
-            after,
+            from_parts(self.observation_space, after),
             has_target,
+            read("next_legal", last_age) if self.has_masks else None,
         )
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), sample)
 
     @property
-    def _observation_fields(self) -> dict[str, Space]:
-        return dict.fromkeys(("observation", "next_observation"), self.observation_space)
+    def _plain_parts(self) -> dict[str, ArraySpace]:
+        """Those of an observation that are stored both before and after each step."""
+        return parts(self.observation_space)
 
     def _observations(
         self, stored: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """What was seen before one step, and after another."""
-        before = self._read(stored, "observation", age, iteration)
-        return before, self._read(stored, "next_observation", last_age, iteration)
+    ) -> list[Columns]:
+        """The parts of what was seen before one step, and after another."""
+        return [
+            {name: self._read(stored, side + name, at, iteration) for name in self._plain_parts}
+            for side, at in zip(_SIDES, (age, last_age), strict=True)
+        ]
 
     @property
     def _doubled(self) -> int:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_envs import Discrete, Space
+from jaxrl_envs.spaces import ArraySpace, Classes
 
 Columns = dict[str, jax.Array]  # `rows`, and an array for each field that is not in them
 
@@ -23,14 +23,14 @@ _EXACT = 2**24  # float32 holds every integer up to this
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    fields: Mapping[str, Space]
+    fields: Mapping[str, ArraySpace]
 
     @functools.cached_property
     def _places(self) -> dict[str, slice]:
         """Of the fields in `rows`, which are those that are narrow and that float32 can hold."""
         places, start = {}, 0
         for name, space in self.fields.items():
-            is_small = isinstance(space, Discrete) and space.n <= _EXACT
+            is_small = isinstance(space, Classes) and np.abs(space.bounds()).max() < _EXACT
             width = math.prod(space.shape)
             if (is_small or np.can_cast(space.dtype, np.float32)) and width <= _NARROW:
                 places[name] = slice(start, start := start + width)

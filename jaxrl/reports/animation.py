@@ -12,6 +12,7 @@ from PIL import Image
 from jaxrl import files
 from jaxrl.engine.member import Member, Stream
 from jaxrl.learning.episodes import random_openings
+from jaxrl.networks.inputs import blank
 from jaxrl.search.opponents import usual_opening
 from jaxrl.storage import Policy
 from jaxrl_envs import Step
@@ -24,7 +25,7 @@ def write(path: Path, member: Member, policy: Policy, episodes: int, steps: int)
     env, (pace, with_values, between) = member.env, member.env.animation
     stride = math.ceil(pace / _MOST_FRAMES_PER_SECOND - 1e-9)
     milliseconds = round(1000 * stride / pace)
-    example = np.zeros((1, *env.observation_space.shape), env.observation_space.dtype)
+    example = jax.eval_shape(lambda: blank(env.observation_space))
     if jax.eval_shape(member.agent.action_values, policy.parameters, example) is None:
         with_values = None
 

@@ -29,13 +29,13 @@ class Effect(NamedTuple):
     chart: str
 
 
-def curves(variants: Sequence[Variant], against: str) -> str:
+def curves(variants: Sequence[Variant], against: str, quantity: str = "greedy return") -> str:
     """The mean evaluation against `steps` or `seconds`, with its interval."""
     figure, axes = _figure(5.4, 3.3)
     seen: list[float] = []
     for variant, colour in zip(variants, COLOURS, strict=False):
         seeds = list(variant.seeds.values())
-        at = max((getattr(seed, against) for seed in seeds), key=len)
+        at = max((getattr(seed, against) for seed in seeds), key=len, default=np.empty(0))
         if not at.size:
             continue
         if against == "seconds":  # each seed has times of its own; go as far as all that finished
@@ -50,7 +50,8 @@ def curves(variants: Sequence[Variant], against: str) -> str:
             alpha = 0.25 / len(variants) ** 0.6
             axes.fill_between(at, low, high, color=colour, alpha=alpha, linewidth=0)
     label = "environment steps" if against == "steps" else "seconds of training"
-    axes.set(xlabel=label, ylabel="greedy return", xlim=(0, None), ylim=_around(seen))
+    axes.set_ylabel(quantity, parse_math=False)
+    axes.set(xlabel=label, xlim=(0, None), ylim=_around(seen))
     if against == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return svg_url(figure)
@@ -140,6 +141,7 @@ def text(value: Any) -> str:
 
 def _around(scores: Sequence[float]) -> tuple[float, float]:
     """An axis's limits. The interval of a few seeds is so wide that it would flatten the rest."""
+    scores = [score for score in scores if np.isfinite(score)]
     low, high = min(scores, default=0), max(scores, default=0)
     margin = 0.15 * (high - low) or 1
     return low - margin, high + margin

@@ -12,6 +12,7 @@ from jaxrl.config import toml
 from jaxrl.config.settings import RunSettings
 from jaxrl.evaluation import statistics
 from jaxrl.storage import Run
+from jaxrl.storage.metrics import measures_in
 from jaxrl.sweeps.results import Sweep, spelled
 from jaxrl.sweeps.tasks import task_of
 from jaxrl_envs import ENVIRONMENTS, UsageError
@@ -34,6 +35,7 @@ class Seed(NamedTuple):
     steps: np.ndarray  # [evaluations]
     seconds: np.ndarray  # [evaluations]
     returns: np.ndarray  # [evaluations]
+    measures: dict[str, np.ndarray]  # [evaluations] of each of the environment's own
 
 
 @dataclasses.dataclass
@@ -57,6 +59,20 @@ class Variant:
     @functools.cached_property
     def iqm(self) -> statistics.Estimate:
         return statistics.estimate(self.scores)
+
+    def measured(self, name: str) -> "Variant":
+        """With a measure in the return's place. No value can stand in for a diverged seed's."""
+        seeds = {
+            number: seed._replace(score=curve[-1], returns=curve)
+            for number, seed in self.seeds.items()
+            if len(curve := seed.measures.get(name, np.empty(0)))
+            and np.isfinite([seed.score, curve[-1]]).all()
+        }
+        return dataclasses.replace(self, seeds=seeds)
+
+    @property
+    def mean(self) -> float:
+        return float(self.scores.mean()) if self.seeds else np.nan
 
     @property
     def curve_mean(self) -> float:
@@ -200,8 +216,14 @@ def _seeds(run: Run) -> dict[int, Seed]:
     rows = rows[np.argsort(columns["member"][rows], kind="stable")]
     each = np.split(rows, np.searchsorted(columns["member"][rows], np.arange(1, len(members))))
     curves = [columns[name] for name in ("env_steps", "seconds", "eval_return")]
+
+    def seed(member: int, score: float, own: np.ndarray) -> Seed:
+        measures = {name: columns[column][own] for name, column in measures_in(columns).items()}
+        steps, seconds, returns = (curve[own] for curve in curves)
+        return Seed(run, member, score, steps, seconds, returns, measures)
+
     return {
-        member: Seed(run, member, score, *(curve[own] for curve in curves))
+        member: seed(member, score, own)
         for member, (score, own) in enumerate(zip(run.returns, each, strict=True))
         if members[member]["status"] != "unfinished"
     }

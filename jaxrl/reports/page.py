@@ -14,7 +14,7 @@ from jaxrl.storage import Run
 from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError
 
-_MOST_EFFECTS = 12
+_MOST_EFFECTS = _MOST_MEASURES = 12
 
 
 def html(runs: Sequence[Run], animate: Callable[[Seed], bytes]) -> str:
@@ -68,7 +68,12 @@ def _section(comparison: Comparison) -> dict[str, Any]:
     searched = [each for each in comparison.variants if not each.is_retrial]
     shown = (retrials + searched)[: len(charts.COLOURS)]
     effects = [charts.effect(setting, searched) for setting in comparison.varied[:_MOST_EFFECTS]]
+    names = (name for each in shown for seed in each.seeds.values() for name in seed.measures)
     return {
+        "measures": {
+            name: charts.curves([each.measured(name) for each in shown], "steps", name)
+            for name in list(dict.fromkeys(names))[:_MOST_MEASURES]
+        },
         "comparison": comparison,
         "leader": _leader(comparison),
         "shown": shown,

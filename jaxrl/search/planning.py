@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.search.rules import LEAST_PRIOR, Rule, completed_values
 from jaxrl.search.tree import Nodes, Result, Trees, first_best, record_size
-from jaxrl_envs import Discrete, Env, UsageError
+from jaxrl_envs import Env, UsageError, numbering
 from jaxrl_envs.batch import step_each
 from jaxrl_envs.settings import INT32_MAX
 
@@ -60,7 +60,7 @@ def plan(
         parent, action = trees.select()
 
         before = trees.states_at(parent)
-        step = step_each(step_key, env, before, action)
+        step = step_each(step_key, env, before, numbering.value_of(env.action_space, action))
         discount = jnp.where(step.terminated, 0, gamma * side(env, before, step.state))
         new = _new_nodes(evaluate_key, env, step.state, evaluate)._replace(
             parent=jnp.float32(parent), reward=step.reward, discount=discount
@@ -78,15 +78,16 @@ def plan(
         action, weights = first_best(roots.prior), roots.prior
     values = completed_values(roots)
     value = (weights * values).sum(axis=0)
-    return Plan(jnp.int32(action), weights.T, value, values.T, jnp.int32(roots.visits.T))
+    played = numbering.value_of(env.action_space, jnp.int32(action))
+    return Plan(played, weights.T, value, values.T, jnp.int32(roots.visits.T))
 
 
 def legal_each(env: Env, states: Any) -> jax.Array:
     """[batch, actions]"""
-    if not isinstance(env.action_space, Discrete):
+    if (actions := numbering.size(env.action_space)) > INT32_MAX:
         raise UsageError("A search needs discrete actions.")
     legal = jax.vmap(env.legal_actions)(states)
-    shape = (len(jax.tree.leaves(states)[0]), env.action_space.n)
+    shape = (len(jax.tree.leaves(states)[0]), int(actions))
     return jnp.ones(shape, bool) if legal is None else legal
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl.search.planning import Evaluator, legal_each, side
 from jaxrl.search.tree import first_best
-from jaxrl_envs import Env
+from jaxrl_envs import Env, numbering
 from jaxrl_envs.batch import step_each
 from jaxrl_envs.wrappers import select
 
@@ -16,7 +16,8 @@ def random_action(key: jax.Array, env: Env, states: Any) -> jax.Array:
     """A uniformly random legal action for each of a batch of states."""
     legal = legal_each(env, states)
     draws = jax.random.uniform(key, legal.T.shape, jnp.float32)
-    return jnp.int32(first_best(jnp.where(legal.T, draws, -1)))
+    drawn = jnp.int32(first_best(jnp.where(legal.T, draws, -1)))
+    return numbering.value_of(env.action_space, drawn)
 
 
 def random_rollouts(env: Env) -> Evaluator:

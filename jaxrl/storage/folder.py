@@ -26,6 +26,7 @@ class _Member(pydantic.BaseModel):
     seed: int
     status: Literal["finished", "diverged", "unfinished"]
     return_mean: float | None
+    measures: dict[str, float | None] = {}
 
 
 class _Summary(pydantic.BaseModel):

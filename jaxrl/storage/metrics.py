@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ Row = dict[str, float]
 
 COUNTS = ("member", "seed", "env_steps", "updates", "episodes")
 COLUMNS = (*COUNTS[:4], "seconds", "episodes", "train_return", "eval_return")
+_OF_A_GAME = frozenset({"eval_wins", "eval_draws", "eval_losses", "eval_elo"})
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -54,6 +55,12 @@ def _row(header: list[str], cells: list[str], line: int) -> Row:
 def as_columns(rows: Sequence[Row]) -> dict[str, np.ndarray]:
     """An array for each column, with NaN for a blank."""
     return {name: np.array([row.get(name, math.nan) for row in rows]) for name in _names(rows)}
+
+
+def measures_in(columns: Collection[str]) -> dict[str, str]:
+    """The environment's own measures among these columns, each with its column."""
+    ours = {"eval_return", *(_OF_A_GAME if _OF_A_GAME.issubset(columns) else ())}
+    return {c.removeprefix("eval_"): c for c in columns if c.startswith("eval_") and c not in ours}
 
 
 class MetricsFile:

@@ -17,8 +17,8 @@ from jaxrl.agents.agent import Agent
 from jaxrl.engine import acting
 from jaxrl.files import archives, trees
 from jaxrl.networks.encoder import FrozenEncoder
-from jaxrl_envs import Box, Discrete, Space, UsageError
-from jaxrl_envs.spaces import space_from_json
+from jaxrl_envs import Box, Dict, Space, UsageError, numbering
+from jaxrl_envs.spaces import ArraySpace, Classes, from_parts, parts, space_from_json
 
 _FRAMES_AT_ONCE = 256
 
@@ -32,23 +32,26 @@ class Policy:
     env_steps: int
     encoder: FrozenEncoder | None = None  # that it was trained behind
 
-    def act(self, observations: ArrayLike, legal: ArrayLike | None = None) -> Any:
+    def act(self, observations: Any, legal: Any = None) -> Any:
         """An action for each of a batch of observations, among those that `legal` marks.
 
         Under `jit` or `vmap` it gives a JAX array, and takes any leading axes or none.
         """
         if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((observations, legal))):
-            return self.traced_act(jnp.asarray(observations), legal)
-        batch = self._checked(observations)
-        mask = None if legal is None else np.asarray(legal, bool)
-        actions = _act(*self._on_device, batch, mask)
-        if mask is not None and not mask.any(axis=1).all():
-            raise UsageError(
-                f"legal must be of shape {list(mask.shape)}, with a true in every row."
+            return self.traced_act(observations, legal)
+        batch, mask = self._checked(observations), legal
+        if legal is not None and numbering.size(self.agent.action_space) < np.inf:
+            mask = acting.as_mask(
+                self.agent, legal, jax.tree.leaves(batch)[0].shape[:1], np.asarray
             )
+            if not mask.any(axis=1).all():
+                raise UsageError(
+                    f"legal must be of shape {list(mask.shape)}, with a true in every row."
+                )
+        actions = _act(*self._on_device, batch, mask)
         return actions if isinstance(actions, jax.core.Tracer) else np.array(actions)
 
-    def action_values(self, observations: ArrayLike) -> np.ndarray:
+    def action_values(self, observations: Any) -> np.ndarray:
         """[batch, actions], if the agent learns such values."""
         values = _action_values(self.exact_agent, self.parameters, self._checked(observations))
         if values is None:
@@ -64,9 +67,9 @@ class Policy:
         if encoder is None:
             raise UsageError("This policy has no encoder. One comes from jaxrl pretrain.")
         batch = _checked(frames, Box(0, 255, encoder.frame_shape, "uint8"))
-        parts = np.split(batch, range(_FRAMES_AT_ONCE, len(batch), _FRAMES_AT_ONCE))
+        pieces = np.split(batch, range(_FRAMES_AT_ONCE, len(batch), _FRAMES_AT_ONCE))
         empty = np.zeros((0, len(encoder.scales)), np.float32)
-        return np.concatenate([empty, *(_encode(encoder, part) for part in parts if len(part))])
+        return np.concatenate([empty, *(_encode(encoder, part) for part in pieces if len(part))])
 
     @functools.cached_property
     def exact_agent(self) -> Agent:
@@ -75,14 +78,13 @@ class Policy:
             self.agent.replace(bfloat16=False) if "bfloat16" in self.agent.names() else self.agent
         )
 
-    def traced_act(self, observations: jax.Array, legal: ArrayLike | None = None) -> jax.Array:
+    def traced_act(self, observations: Any, legal: Any = None) -> jax.Array:
         """`act` as JAX traces it, which the exports are made of too."""
         parameters, encoder = jax.tree.map(jnp.asarray, (self.parameters, self.encoder))
         with jax.default_matmul_precision("highest"):
-            if encoder and observations.shape[-3:] == encoder.frame_shape:
-                observations = encoder(observations)
-            mask = None if legal is None else jnp.asarray(legal, bool)
-            return acting.act(self.exact_agent, parameters, observations, mask)
+            if encoder and np.shape(observations)[-3:] == encoder.frame_shape:
+                observations = encoder(jnp.asarray(observations))
+            return acting.act(self.exact_agent, parameters, observations, legal)
 
     @functools.cached_property
     def _on_device(self) -> tuple[Any, list[jax.Array]]:
@@ -95,7 +97,7 @@ class Policy:
     def input_space(self) -> Space:
         """What `act` takes. Behind an encoder that is the camera's frames, oldest first."""
         space = self.agent.observation_space
-        if self.encoder is None:
+        if self.encoder is None or isinstance(space, Dict):
             return space
         return Box(0, 255, (*space.shape[:-1], *self.encoder.frame_shape), "uint8")
 
@@ -103,11 +105,19 @@ class Policy:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.parameters)):
             raise UsageError("This member diverged: its policy holds numbers that are not finite.")
 
-    def _checked(self, observations: ArrayLike) -> np.ndarray:
+    def _checked(self, observations: Any) -> Any:
         """Behind an encoder, encodings are taken too, so a frame need be encoded only once."""
-        space, batch = self.agent.observation_space, np.asarray(observations)
+        space = self.agent.observation_space
+        batch = acting.as_arrays(space, observations, np.asarray)
+        if isinstance(space, Dict):
+            each = zip(parts(space).items(), jax.tree.leaves(batch), strict=True)
+            checked = {name: _checked(x, part, name) for (name, part), x in each}
+            if len(set((sizes := {k[1:]: len(x) for k, x in checked.items()}).values())) > 1:
+                raise UsageError(f"The observations' parts must be batches of one size: {sizes}.")
+            return from_parts(space, checked)
         if self.encoder is None or batch.shape[1:] == space.shape:
             return _checked(batch, space)
+        assert isinstance(self.input_space, Box)
         frames = _checked(batch, self.input_space).reshape(-1, *self.encoder.frame_shape)
         return self.encode(frames).reshape(len(batch), *space.shape)
 
@@ -119,20 +129,23 @@ class Policy:
         return f"<Policy of {type(self.agent).__name__} after {self.env_steps:,} steps>"
 
 
-def _checked(observations: ArrayLike, space: Space) -> np.ndarray:
+def _checked(observations: ArrayLike, space: ArraySpace, name: str = "") -> np.ndarray:
     batch = np.asarray(observations)
     if batch.ndim == 0 or batch.shape[1:] != space.shape:
         wanted = ", ".join(["batch", *map(str, space.shape)])
-        raise UsageError(f"Observations must be of shape [{wanted}], not {list(batch.shape)}.")
-    if isinstance(space, Discrete) and not space.contains(batch):
-        raise UsageError(f"Observations must be whole numbers from 0 to {space.n - 1}.")
+        raise UsageError(
+            f"Observations{name} must be of shape [{wanted}], not {list(batch.shape)}."
+        )
+    if isinstance(space, Classes) and not space.contains(batch):
+        low, high = (bound.tolist() for bound in space.bounds())
+        raise UsageError(f"Observations{name} must be whole numbers from {low} to {high}.")
     with np.errstate(over="ignore", invalid="ignore"):
         typed = batch.astype(space.dtype, copy=False)
     if typed.dtype.kind == "f" and not np.isfinite(typed).all():
-        raise UsageError(f"Observations must be finite numbers, as {space.dtype}.")
+        raise UsageError(f"Observations{name} must be finite numbers, as {space.dtype}.")
     if typed.dtype.kind != "f" and typed is not batch and not np.array_equal(batch, typed):
         kind = "bytes" if space.dtype == "uint8" else space.dtype
-        raise UsageError(f"Observations must be {kind}, as the environment gives them.")
+        raise UsageError(f"Observations{name} must be {kind}, as the environment gives them.")
     return typed
 
 
@@ -157,6 +170,7 @@ def write_policies(path: Path, agent: Agent, policies: Any, env_steps: int) -> N
     about = {
         "observation_space": agent.observation_space.to_json(),
         "action_space": agent.action_space.to_json(),
+        "legal_actions_vary": agent.legal_actions_vary,
         "env_steps": env_steps,
     }
     archives.write(path, about, trees.flatten(policies))
@@ -166,7 +180,8 @@ def read_policy(path: Path, agent: Agent, row: int, encoder: FrozenEncoder | Non
     with files.reading(path):
         about, arrays = archives.read(path, row)
         spaces = (space_from_json(about[name]) for name in ("observation_space", "action_space"))
-        agent = agent.for_spaces(*spaces)
+        vary = bool(about.get("legal_actions_vary"))
+        agent = agent.for_spaces(*spaces).replace(legal_actions_vary=vary)
     like = _initial_policy.eval_shape(agent)
     return Policy(agent, trees.unflatten(like, arrays, str(path)), about["env_steps"], encoder)
 

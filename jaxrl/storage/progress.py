@@ -22,6 +22,7 @@ class Progress(pydantic.BaseModel):
     diverged_at: dict[int, int] = {}  # env_steps, by member
     causes: dict[int, str] = {}  # for those that their environment stopped
     returns: list[float | None] | None = None  # of the last policy, once training has ended
+    measures: dict[str, list[float | None]] = {}  # likewise
 
     @property
     def wave(self) -> Wave:

@@ -49,13 +49,17 @@ def summarise(
 
 
 def _member(population: Population, member: int, progress: Progress) -> dict[str, Any]:
-    record = {"seed": population.seed(member), "status": "unfinished", "return_mean": None}
+    record: dict[str, Any] = {
+        "seed": population.seed(member),
+        "status": "unfinished",
+        "return_mean": None,
+    }
     if member in progress.diverged_at:
         cause = {"cause": progress.causes[member]} if member in progress.causes else {}
         return record | {"status": "diverged", "diverged_at": progress.diverged_at[member]} | cause
     if progress.returns and progress.ended(population.config(member).run.total_steps):
-        return record | {
-            "status": "finished",
-            "return_mean": progress.returns[member - progress.first],
-        }
+        index = member - progress.first
+        record |= {"status": "finished", "return_mean": progress.returns[index]}
+        if progress.measures:
+            record["measures"] = {name: each[index] for name, each in progress.measures.items()}
     return record

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 5
+_MEANS_SHOWN = 3  # the return, and the environment's first measures
 
 
 class Display:
@@ -20,7 +21,7 @@ class Display:
         self._last_line = -float("inf")
         self._total = self._done = self._done_before = 0
         self._began: float | None = None
-        self._return: float | None = None
+        self._means: dict[str, float | None] = {"return": None}
 
     def __enter__(self) -> Self:
         if self._shown and sys.stderr.isatty():
@@ -49,12 +50,12 @@ class Display:
         self._done = self._done_before = done
         self._total, self._began = total, None
 
-    def advance(self, steps: int, seconds: float, mean_return: float | None) -> None:
+    def advance(self, steps: int, seconds: float, means: dict[str, float]) -> None:
         now = time.monotonic()
         if self._began is None:
             self._began = now - seconds
         self._done += steps
-        self._return = self._return if mean_return is None else mean_return
+        self._means |= means
         if self._bar:
             text = self._status(now - self._began)
             self._bar.update(self._task, completed=self._done, total=self._total, description=text)
@@ -65,9 +66,9 @@ class Display:
     def _status(self, elapsed: float) -> str:
         speed = max(self._done - self._done_before, 1) / elapsed
         left = datetime.timedelta(seconds=min(round((self._total - self._done) / speed), 10**9))
-        shown_return = "-" if self._return is None else f"{self._return:.4g}"
+        means = [f"{name} {'-' if x is None else f'{x:.4g}'}" for name, x in self._means.items()]
         return (
-            f"{short(self._done)}/{short(self._total)} steps  return {shown_return}  "
+            f"{short(self._done)}/{short(self._total)} steps  {'  '.join(means[:_MEANS_SHOWN])}  "
             f"{short(speed)} steps/s  {left} left"
         )
 

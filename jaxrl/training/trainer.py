@@ -15,7 +15,7 @@ from jaxrl.evaluation.scores import logged_scores
 from jaxrl.files import transactions
 from jaxrl.learning.episodes import Episodes
 from jaxrl.storage import Folder, checkpoints
-from jaxrl.storage.metrics import Row
+from jaxrl.storage.metrics import Row, measures_in
 from jaxrl.storage.policy import write_policies
 from jaxrl.storage.progress import write_progress
 from jaxrl.training.display import Display
@@ -116,9 +116,9 @@ class Trainer:
         progress.iteration = chunk.stop
         progress.env_steps = chunk.stop * timetable.steps_per_iteration
         progress.updates, progress.returns = timetable.updates(chunk.stop), None
-        mean_return = self._log(chunk) if timetable.has_row(chunk.stop) else None
+        means = self._log(chunk) if timetable.has_row(chunk.stop) else {}
         steps = (chunk.stop - chunk.start) * timetable.steps_per_iteration * progress.size
-        self._display.advance(steps, seconds, mean_return)
+        self._display.advance(steps, seconds, means)
         if timetable.snapshot.due(chunk.stop):
             self._write_policies(self._folder, chunk.report, snapshot=progress.env_steps)
         return seconds
@@ -157,8 +157,8 @@ class Trainer:
             )
         progress.members_per_device, progress.trained_on = layout.width, here
 
-    def _log(self, chunk: Enqueued) -> float | None:
-        """Write a row for each member, and give their mean return."""
+    def _log(self, chunk: Enqueued) -> dict[str, float]:
+        """Write a row for each member, and give their mean return and measures."""
         progress, timetable = self._progress, self._timetable
         report: Report = self._program.fetch(chunk.report._replace(policy=None))
         self._mark_faults(report.fault)
@@ -176,18 +176,28 @@ class Trainer:
             for member in progress.wave
             if progress.diverged_at.get(member, progress.env_steps) == progress.env_steps
         ]
-        progress.row_start = progress.iteration
+        progress.row_start, measures = progress.iteration, measures_in(scores)
         if progress.iteration == timetable.end or progress.all_diverged:
             progress.returns = [
                 None if member in progress.diverged_at else float(returns[member - progress.first])
                 for member in progress.wave
             ]
+            progress.measures = {
+                name: [
+                    float(f"{x:.7g}") if np.isfinite(x) else None
+                    for x in scores[column][: progress.size]
+                ]
+                for name, column in measures.items()
+            }
         self._recorder.record(rows)
         # In self-play, training's return only shows which side is favoured.
         is_plain = not self._config.env.competitive and any("train_return" in row for row in rows)
-        shown = "train_return" if is_plain else "eval_return"
-        seen = [row[shown] for row in rows if math.isfinite(row.get(shown, math.nan))]
-        return sum(seen) / len(seen) if seen else None
+        shown = {"return": "train_return" if is_plain else "eval_return"} | measures
+        seen = {
+            name: [row[column] for row in rows if math.isfinite(row.get(column, math.nan))]
+            for name, column in shown.items()
+        }
+        return {name: sum(values) / len(values) for name, values in seen.items() if values}
 
     def _mark_faults(self, faults: np.ndarray) -> None:
         """Stop the members whose environment gave what nothing can be learned from."""

@@ -45,7 +45,9 @@ def hold_against_a_deque(replay, rollouts, n_step, name_of):
         )
 
     for iteration, steps in enumerate(rollouts):
-        kept.extend(Transition(*(x[at] for x in steps)) for at in np.ndindex(steps.reward.shape))
+        kept.extend(
+            Transition(*(x[at] for x in steps[:6])) for at in np.ndindex(steps.reward.shape)
+        )
         stored, sample = jax.device_get(add_and_sample(stored, steps, iteration))
         names, first, counts = np.unique(name_of(sample), return_index=True, return_counts=True)
         assert list(names) == [name_of(step) for step in kept]
@@ -77,7 +79,7 @@ def test_players_who_take_turns_each_follow_their_own_steps():
         steps = rollout(replay, iteration, rng)
         rare = rng.random(steps.reward.shape) < 0.4
         steps = steps._replace(terminated=steps.terminated & rare, truncated=steps.truncated & rare)
-        kept.extend(Transition(*(x[at] for x in steps)) for at in np.ndindex(rare.shape))
+        kept.extend(Transition(*(x[at] for x in steps[:6])) for at in np.ndindex(rare.shape))
         stored = replay.add(stored, steps, iteration)
     sample = replay.sample(
         stored, jaxrl_envs.key(0), 6, shape=(2000,), n_step=n_step, gamma=GAMMA, turns=turns

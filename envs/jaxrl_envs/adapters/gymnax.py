@@ -17,7 +17,7 @@ from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Env, Step, time_limit
 from jaxrl_envs.errors import UsageError, unknown
 from jaxrl_envs.settings import fixed, number
-from jaxrl_envs.spaces import Box, Discrete, Space
+from jaxrl_envs.spaces import ArraySpace, Box, Discrete
 
 _REFUSED = {"MNISTBandit-bsuite": "it downloads MNIST when it is made"}
 _CHANNELS = (drawing.BLUE, drawing.ORANGE, "#f0cda0", "#78909c", "#009e73", "#cc79a7", "#d55e00")
@@ -47,11 +47,11 @@ class Gymnax(Env):
         return self.model_construct(**self.fixed_values())
 
     @property
-    def observation_space(self) -> Space:
+    def observation_space(self) -> ArraySpace:
         return self._spaces[0]
 
     @property
-    def action_space(self) -> Space:
+    def action_space(self) -> ArraySpace:
         return self._spaces[1]
 
     def reset(self, key: jax.Array) -> Adapted:
@@ -98,7 +98,7 @@ class Gymnax(Env):
         return env, env.default_params.replace(**given, max_steps_in_episode=limit)
 
     @property
-    def _spaces(self) -> tuple[Space, Space]:
+    def _spaces(self) -> tuple[ArraySpace, ArraySpace]:
         return _spaces(self._fixed())
 
     def _as_observation(self, observation: Any) -> jax.Array:
@@ -141,7 +141,7 @@ def _options(name: str) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def _spaces(adapter: Gymnax) -> tuple[Space, Space]:
+def _spaces(adapter: Gymnax) -> tuple[ArraySpace, ArraySpace]:
     """Several of gymnax's declared observation spaces are wrong, so ours are from what it gives."""
     env, params = adapter._made(adapter.values())
     seen = jax.eval_shape(lambda: _flat(env.reset_env(jax.random.key(0), params)[0]))
@@ -158,8 +158,8 @@ def _spaces(adapter: Gymnax) -> tuple[Space, Space]:
     return observations, actions
 
 
-def _declared(env: Any, params: Any) -> tuple[Space | None, Space | None]:
-    def convert(space: Any) -> Space | None:
+def _declared(env: Any, params: Any) -> tuple[ArraySpace | None, ArraySpace | None]:
+    def convert(space: Any) -> ArraySpace | None:
         if isinstance(space, spaces.Discrete):
             return Discrete(int(space.n))
         return Box(space.low, space.high, space.shape) if isinstance(space, spaces.Box) else None
