@@ -9,8 +9,12 @@ ActionValues = Callable[[np.ndarray], np.ndarray]  # [batch, *observation] → [
 
 
 class Animation(NamedTuple):
-    steps_per_second: float = 30
+    """What `Env.animation` gives. Every part is optional."""
+
+    steps_per_second: float = 30  # how fast the animation plays
     # A state's picture with an agent's values drawn in.
+    # Draws a state with the agent's action values in it, given the state and a function for them.
     with_values: Callable[[Any, ActionValues], np.ndarray] | None = None
     # Pictures between two states, where a step is too long to look smooth.
+    # Draws the pictures between two states, where a step is too long to look smooth.
     between: Callable[[Any, Any], list[np.ndarray]] | None = None

@@ -17,12 +17,12 @@ _RESTART_GROUPS = 16
 class Transition(NamedTuple):
     """One step of every copy. Each field has a leading axis of copies."""
 
-    observation: jax.Array
-    action: jax.Array
-    reward: jax.Array
-    next_observation: jax.Array  # the episode's true last one where it ended, not the next's first
-    terminated: jax.Array
-    truncated: jax.Array  # never together with `terminated`
+    observation: jax.Array  # what the action was chosen on
+    action: jax.Array  # the action that was taken
+    reward: jax.Array  # what it earned
+    next_observation: jax.Array  # what followed; where an episode ended, its true last observation
+    terminated: jax.Array  # true where the task ended
+    truncated: jax.Array  # true where the episode was cut short; never together with `terminated`
 
 
 class BatchState(NamedTuple):
@@ -39,11 +39,12 @@ class BatchState(NamedTuple):
 class Batch(NamedTuple):
     """An environment with the state of its copies. It is a pytree, so a scan can carry it."""
 
-    env: Env
-    state: BatchState
+    env: Env  # the environment that is copied
+    state: BatchState  # the state of every copy
 
     @classmethod
     def reset(cls, env: Env, key: jax.Array, size: int) -> "Batch":
+        """Make `size` copies of `env`, each at the start of an episode."""
         state = reset_each(key, env, size)
         scores, counts = jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.int32)
         observation = jax.vmap(env.observe)(state)
@@ -51,9 +52,11 @@ class Batch(NamedTuple):
 
     @property
     def observation(self) -> jax.Array:
+        """Each copy's observation to act on next."""
         return self.state.observation
 
     def step(self, key: jax.Array, action: jax.Array) -> tuple["Batch", Transition]:
+        """Step each copy, and restart any that ends. Give the new batch and the `Transition`."""
         (env, before), action = self, computed_once(action)
         step = _taken_once(step_each(key, env, before.env_state, action))
         keys = jax.random.split(key, (2, len(action)))[1]  # the first half are the step's

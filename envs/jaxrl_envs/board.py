@@ -11,14 +11,15 @@ NO_CELL = -1
 
 @dataclasses.dataclass(frozen=True)
 class Board:
-    """Observations are rows × columns × planes: the mover's stones, the opponent's, then any more.
+    """The grid of a game of stones, whose cells are numbered in reading order.
 
-    Cells are numbered in reading order.
+    Observations are rows × columns × planes: the mover's stones, the opponent's, then any more.
     """
 
-    rows: int
-    columns: int
-    cells: tuple[int, ...]  # for each action, the cell that must be empty, or NO_CELL
+    rows: int  # the grid's height
+    columns: int  # the grid's width
+    cells: tuple[int, ...]  # for each action, the cell that must be empty, or −1 if there is none
+    # the board's symmetry
     symmetry: Literal["none", "mirror", "half_turn", "square"] = "none"
     other_move: str = "pass"  # the name of the action without a cell
 
@@ -45,6 +46,7 @@ class Board:
 
     @property
     def move_names(self) -> list[str]:
+        """What each action is called in `jaxrl play` and in files of positions."""
         if self.is_numbered:
             return [str(action + 1) for action in range(len(self.cells))]
         return [
@@ -55,6 +57,6 @@ class Board:
         ]
 
     def owners(self, observation: np.ndarray, player: int) -> np.ndarray:
-        """[rows, columns] of the player whose stone is there, or −1, as `player` observes it."""
+        """For each cell of what `player` observes, the player whose stone is there, or −1."""
         own, other = np.asarray(observation)[..., 0], np.asarray(observation)[..., 1]
         return np.where(own, player, np.where(other, 1 - player, -1))

@@ -18,11 +18,11 @@ _COPIES, _STEPS = 16, 256
 
 
 class ConformanceError(UsageError):
-    """An environment breaks the interface's contract."""
+    """What `check` raises when an environment breaks the interface's contract."""
 
 
 def check(env: str | EnvFactory | Env, /, **parameters: Any) -> list[str]:
-    """Raise a `ConformanceError` that names the first fault, or list the checks that passed."""
+    """Test an environment. List the checks that passed, or raise a `ConformanceError`."""
     env = time_limited(env) if isinstance(env, Env) else make(env, **parameters)
     checks: dict[str, Callable[[Env], None]] = {
         "shapes and types": check_shapes,

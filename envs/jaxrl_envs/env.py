@@ -21,20 +21,21 @@ Baseline = Callable[[Any], jax.Array]  # from a state to an action
 class Median(NamedTuple):
     """Marks a measure that is reported as its median over episodes, not its mean."""
 
-    value: Any
+    value: Any  # the measure in one episode
 
 
 class Step(NamedTuple):
     """What one action leads to."""
 
-    state: Any
-    reward: Any  # [] for the player who moved
-    terminated: Any  # [] the task is over, and nothing more can be earned
-    truncated: Any = False  # [] the episode was cut short, but its future still has value
-    score: Any = None  # [] what reported returns add up, if not the reward
+    state: Any  # the environment's next state
+    reward: Any  # one number, for the player who moved
+    terminated: Any  # true if the task is over, and nothing more can be earned
+    truncated: Any = False  # true if the episode was cut short, while its future still has value
+    score: Any = None  # what reported returns add up, if that is not the reward
 
     @property
     def done(self) -> jax.Array:
+        """Whether the episode has ended, in either way."""
         return jnp.logical_or(self.terminated, self.truncated)
 
     def completed(self) -> "Step":
@@ -64,11 +65,13 @@ class Env(Settings):
 
     @property
     @abc.abstractmethod
-    def observation_space(self) -> Space: ...
+    def observation_space(self) -> Space:
+        """The `Box` or `Discrete` space that observations come from."""
 
     @property
     @abc.abstractmethod
-    def action_space(self) -> Space: ...
+    def action_space(self) -> Space:
+        """The `Box` or `Discrete` space that actions come from."""
 
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> Any:
@@ -80,7 +83,7 @@ class Env(Settings):
 
     @abc.abstractmethod
     def observe(self, state: Any) -> jax.Array:
-        """What the player to move sees."""
+        """The observation of a state: what the player to move sees."""
 
     @property
     def version(self) -> int:
@@ -89,7 +92,7 @@ class Env(Settings):
 
     @property
     def num_players(self) -> int:
-        """How many take turns: the sides of a game, or cars that share a policy."""
+        """How many players take turns: the sides of a game, or cars that share a policy."""
         return 1
 
     @property
@@ -134,7 +137,7 @@ class Env(Settings):
         return False
 
     def for_evaluation(self) -> "Env":
-        """Where policies are scored and shown, if that is not where they train."""
+        """The environment in which policies are scored and shown. By default it is this one."""
         return self
 
     def measures(self, state: Any) -> dict[str, Any]:
@@ -143,7 +146,7 @@ class Env(Settings):
 
     @property
     def usual_episodes(self) -> int:
-        """How many an evaluation of a stored policy plays, unless told otherwise."""
+        """How many episodes an evaluation of a stored policy plays, unless told otherwise."""
         return 256
 
     @property
@@ -157,7 +160,7 @@ class Env(Settings):
 
     @property
     def animation(self) -> Animation:
-        """How its pictures make a film."""
+        """An `Animation`, which says how the pictures of `render` make a film."""
         return Animation()
 
     @property

@@ -19,7 +19,7 @@ _BITS, _HIGH_BITS, _SPLIT, _FOLD = 0x9E3779B9, 0x7F4A7C15, 0x85EBCA6B, 0xC2B2AE3
 
 
 def key(seed: int | jax.Array) -> jax.Array:
-    """A key from a seed between 0 and 2³² − 1."""
+    """A JAX random key that is cheap to draw from, for a seed between 0 and 2³² − 1."""
     return jax.random.key(jnp.uint32(seed), impl=_COUNTER_HASH)
 
 

@@ -14,6 +14,7 @@ from jaxrl_envs.wrappers import time_limited
 
 EnvFactory = Callable[..., Env]
 
+# Each built-in environment's name, with the `module:factory` that makes it.
 ENVIRONMENTS = {
     "cartpole": "jaxrl_envs.cartpole:CartPole",
     "cartpole_continuous": "jaxrl_envs.cartpole:ContinuousCartPole",

@@ -22,17 +22,17 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def fixed(default: Any, help: str, **limits: Any) -> Any:
-    """A setting that shapes the program. `limits` are pydantic's: `ge`, `gt`, `le`, `lt`."""
+    """Declare a setting that shapes the program. `limits` are `ge`, `gt`, `le` and `lt`."""
     return pydantic.Field(default, description=help, **limits)
 
 
 def count(default: int, help: str, ge: int = 1, le: int = INT32_MAX) -> Any:
-    """A fixed setting that is a size."""
+    """Declare a `fixed` setting that is a size, with its default, help and range."""
     return fixed(default, help, ge=ge, le=le)
 
 
 def number(default: float, help: str, **limits: Any) -> Any:
-    """A setting that is traced: inside compiled code it is a float32 or int32 array."""
+    """Declare a setting that is traced: inside compiled code it is a float32 or int32 array."""
     return fixed(default, help, json_schema_extra={"traced": True}, **limits)
 
 
@@ -103,6 +103,7 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def names(cls) -> list[str]:
+        """The names of the settings that a user can give."""
         return list(cls.declarations())
 
     @classmethod
@@ -127,7 +128,7 @@ class Settings(pydantic.BaseModel):
         return {name: getattr(self, name) for name in self.names()}
 
     def given_values(self) -> dict[str, Any]:
-        """Those that were not left at their defaults."""
+        """The settings that were not left at their defaults."""
         given = {k: v for k, v in self.values().items() if k in self.model_fields_set}
         for holder in _groups(type(self)):
             given |= getattr(self, holder).given_values()

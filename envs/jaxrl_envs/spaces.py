@@ -15,13 +15,14 @@ _UNBOUNDED = 1e19  # its square is about the largest float32
 
 @dataclasses.dataclass(frozen=True)
 class Discrete:
-    """The integers from 0 to n − 1."""
+    """`Discrete(n)` is the integers from 0 to n − 1."""
 
-    n: int
-    shape: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)
-    dtype: str = dataclasses.field(default="int32", init=False, repr=False)
+    n: int  # how many there are
+    shape: tuple[int, ...] = dataclasses.field(default=(), init=False, repr=False)  # always ()
+    dtype: str = dataclasses.field(default="int32", init=False, repr=False)  # always int32
 
     def sample(self, key: jax.Array, batch: tuple[int, ...] = ()) -> jax.Array:
+        """Uniformly random integers, as an array of shape `batch`."""
         return jax.random.randint(key, batch, 0, self.n, jnp.int32)
 
     def contains(self, values: ArrayLike) -> bool:
@@ -30,17 +31,18 @@ class Discrete:
         return bool(np.all((values >= 0) & (values < self.n) & (values % 1 == 0)))
 
     def to_json(self) -> dict[str, Any]:
+        """The space as a dict, for a stored policy."""
         return {"n": int(self.n)}
 
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Box:
-    """Arrays of one shape and type between two bounds, which broadcast to that shape."""
+    """`Box(low, high, shape, dtype)` is the arrays between two bounds, which broadcast to shape."""
 
-    low: Any  # a number or nested tuples, so that the space is hashable
-    high: Any
-    shape: tuple[int, ...]
-    dtype: str
+    low: Any  # the lower bound, as a number or nested tuples, so that the space is hashable
+    high: Any  # the upper bound, likewise
+    shape: tuple[int, ...]  # the shape of one value
+    dtype: str  # the name of its NumPy type
 
     def __init__(
         self,
@@ -64,7 +66,7 @@ class Box:
         return low, high
 
     def sample(self, key: jax.Array, batch: tuple[int, ...] = ()) -> jax.Array:
-        """Uniform between the bounds. An open side ends 2 from the other, or at ±1."""
+        """Draw uniformly between the bounds. An open side ends 2 from the other, or at ±1."""
         (low, high), shape = self.bounds(), (*batch, *self.shape)
         if not np.issubdtype(self.dtype, np.floating):
             low, high = (
@@ -85,12 +87,13 @@ class Box:
         return fits and bool(np.all((values >= low) & (values <= high)))
 
     def to_json(self) -> dict[str, Any]:
+        """The space as a dict, for a stored policy."""
         # JSON has no infinity, so bounds are written as text.
         low, high = (np.asarray(bound).astype(str).tolist() for bound in (self.low, self.high))
         return {"low": low, "high": high, "shape": list(self.shape), "dtype": self.dtype}
 
 
-Space = Discrete | Box
+Space = Discrete | Box  # the type of an observation space or an action space
 
 
 def space_from_json(fields: dict[str, Any]) -> Space:

@@ -23,9 +23,9 @@ _MOST_UNROLLED = 4
 
 
 class Wrapper(Env):
-    """Passes everything through to `env`. A subclass overrides what it changes."""
+    """`Wrapper(env, **settings)` passes everything on to `env`. A subclass overrides what it changes."""
 
-    env: Env
+    env: Env  # the environment that is wrapped
     max_steps: int = pydantic.Field(default=1, exclude=True)  # always the wrapped one's
 
     def __init__(self, env: Env, **settings: Any) -> None:

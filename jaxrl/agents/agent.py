@@ -23,13 +23,13 @@ MAX_STEPS_PER_ITERATION = 2**29  # with replay's capacity, it keeps indices with
 class Clock(struct.PyTreeNode):
     """What the engine tells an agent about the step that it is taking."""
 
-    iteration: jax.Array  # [] from 0, and common to a population
-    progress: jax.Array  # [] from 0 to 1 over `schedule_steps`
-    warming_up: bool = struct.field(pytree_node=False, default=False)
-    shard_axes: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    iteration: jax.Array  # the number of this iteration, from 0, which all members share
+    progress: jax.Array  # how far the schedules have come, from 0 to 1
+    warming_up: bool = struct.field(pytree_node=False, default=False)  # true in the warm-up
+    shard_axes: tuple[str, ...] = struct.field(pytree_node=False, default=())  # for psum
 
     def sum(self, tree: Any) -> Any:
-        """The sum over the shards of a data-parallel run."""
+        """The sum over the shards of a run that is split among devices; otherwise `tree` itself."""
         for axis in self.shard_axes:
             tree = jax.lax.psum(tree, axis)
         return tree
@@ -49,14 +49,17 @@ class Agent(Settings):
     rollout_steps: int = count(8, "Vector steps in an iteration.")
     gamma: float = number(0.99, "Discount.", ge=0, le=1)
 
+    # The environment's observation space, which `for_env` fills in.
     observation_space: Space = pydantic.Field(default=Discrete(1), exclude=True)
+    # The environment's action space, likewise.
     action_space: Space = pydantic.Field(default=Discrete(1), exclude=True)
 
     # The sizes that a data-parallel run divides among its shards.
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs",)
     # Likewise, but a shard's part is rounded up.
+    # The capacities that it divides too, rounding each shard's part up.
     sharded_capacities: ClassVar[tuple[str, ...]] = ()
-    # A loop whose length depends on data is many times slower under `vmap`, so members take turns.
+    # Set it if `step` has loops whose length depends on data. Members then take turns, not `vmap`.
     loops_on_data: ClassVar[bool] = False
 
     @pydantic.model_validator(mode="after")
@@ -91,11 +94,11 @@ class Agent(Settings):
         return policy
 
     def action_values(self, policy: Any, observations: jax.Array) -> jax.Array | None:
-        """[batch, actions], for an agent that has them."""
+        """Each action's value, as [batch, actions], or None if the agent learns no such values."""
         return None
 
     def action_preferences(self, policy: Any, observations: jax.Array) -> jax.Array | None:
-        """[batch, actions], of which `act` takes the highest."""
+        """A score for each action, as [batch, actions], of which `act` takes the highest."""
         return self.action_values(policy, observations)
 
     def choose_actions(self, key: jax.Array, policy: Any, env: Env, states: Any) -> jax.Array:
@@ -103,10 +106,11 @@ class Agent(Settings):
         return self.act(policy, jax.vmap(env.observe)(states))
 
     def as_player(self, policy: Any, env: Env) -> Player:
+        """`choose_actions` as a function of a key and a batch of states."""
         return lambda key, states: self.choose_actions(key, policy, env, states)
 
     def play_episodes(self, key: jax.Array, policy: Any, env: Env, episodes: int) -> Episodes:
-        """An evaluation."""
+        """Play `episodes` episodes with `choose_actions`, as every evaluation does."""
         return play_alone(key, env, self.as_player(policy, env), episodes)
 
     def check(self, env: Env) -> None:
@@ -119,6 +123,7 @@ class Agent(Settings):
         env.check_discount(self.gamma)
 
     def require_discrete_actions(self, env: Env) -> None:
+        """Raise a `UsageError` if the actions of `env` are continuous. Call it from `check`."""
         if not isinstance(env.action_space, Discrete):
             raise UsageError(
                 f"{type(self).__name__} needs discrete actions, but those of "
@@ -127,7 +132,7 @@ class Agent(Settings):
 
     @property
     def num_actions(self) -> int:
-        """For an agent that takes discrete ones."""
+        """The number of actions, for an agent that takes discrete ones."""
         assert isinstance(self.action_space, Discrete)
         return self.action_space.n
 
@@ -156,9 +161,11 @@ class Agent(Settings):
 
     @property
     def steps_per_iteration(self) -> int:
+        """The environment steps in an iteration: `num_envs` times `rollout_steps`."""
         return self.num_envs * self.rollout_steps
 
     def for_spaces(self, observation_space: Space, action_space: Space) -> Self:
+        """A copy of the agent that has these observation and action spaces."""
         return self.replace(observation_space=observation_space, action_space=action_space)
 
     def for_env(self, env: Env) -> Self:

@@ -23,7 +23,7 @@ def export(
     snapshot: int | None = None,
     trust: Iterable[Any] = (),
 ) -> Path:
-    """Write a member's greedy policy, normalisation included, as one of `FORMATS`."""
+    """Write a member's greedy policy to the file `out`, as `stablehlo`, `onnx` or `netjs`."""
     file, format = files.local_path(out), format.lower()
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)

@@ -21,7 +21,7 @@ class RenderSettings(SubjectSettings):
 
 
 def open_run(path: Source, /, *, trust: Iterable[Any] = ()) -> Run:
-    """A stored run or sweep. `trust` lists the user's own code that it names."""
+    """Open a stored run or sweep. `trust` lists any code of your own that it may import."""
     if isinstance(path, Run):
         return path
     return open_folder(path, Code(trust))
@@ -35,9 +35,9 @@ def load(
     snapshot: int | None = None,
     trust: Iterable[Any] = (),
 ) -> Policy:
-    """A member's last policy, or the one kept at `snapshot` steps.
+    """Load a member's last policy, or the one that was kept at `snapshot` steps.
 
-    Here and elsewhere, `member` is by default 0, or of a sweep its winner as trained again.
+    Here and elsewhere, `member` is 0 by default. For a sweep, the default is its winner.
     """
     run, member = open_run(path, trust=trust).choose(member)
     return run.policy(member, snapshot)

@@ -36,7 +36,8 @@ def sweep(
 
     `settings` are the keys of a sweep file: `search`, `method`, `trials`, `batch`, `final_seeds`,
     `rank_across`, `preset`, and those of a run. They override the file's. With `dry_run`, nothing
-    is trained or written, and the result is a `Forecast`. The other arguments are as in `train`.
+    is trained or written, and the result's `programs` is the number of programs that would be
+    compiled. The other arguments are as in `train`.
     """
     devices.set_up()
     code = Code(trust)

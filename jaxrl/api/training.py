@@ -34,7 +34,7 @@ def train(
     trust: Iterable[Any] = (),
     **settings: Any,
 ) -> Run:
-    """Train, and give the run with its metrics and policies.
+    """Train an agent, and give the `Run`, which has its metrics and policies.
 
     Args:
         algorithm: A built-in name, `module:factory`, an `Agent` or its class.
@@ -47,7 +47,7 @@ def train(
         callback: Called with each row of metrics, as a dict.
         progress: Whether to report on standard error.
         trust: Code that `config` or `init_from` names, and that may be imported.
-        **settings: `seed`, `seeds`, and all else that `jaxrl config` lists. These come last.
+        **settings: `seed`, `seeds`, and all else that `jaxrl config` lists. They override the rest.
     """
     devices.set_up()
     given = toml.merged(toml.nested(settings), toml.nested({"env": env_params or {}}))

@@ -25,10 +25,12 @@ _ONLY_SHARD = np.int32(0)
 
 
 class JobState(NamedTuple):
-    agent: Any
-    envs: BatchState
-    seed: jax.Array
-    iteration: jax.Array  # the next one, counted from 0
+    """All that changes as a job trains."""
+
+    agent: Any  # the agent's own state, such as its weights and replay
+    envs: BatchState  # the state of every copy of the environment
+    seed: jax.Array  # the seed from which all of training's random numbers follow
+    iteration: jax.Array  # the number of the next iteration, counted from 0
 
 
 @jax.tree_util.register_dataclass
@@ -40,9 +42,9 @@ class Job:
     is a whole number, which may be traced, or a random key.
     """
 
-    agent: Agent
-    env: Env
-    schedule_iterations: Any
+    agent: Agent  # the algorithm, with its settings
+    env: Env  # the environment, with its parameters and wrappers
+    schedule_iterations: Any  # the length of the schedules
     row_ends: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # in iterations
 
     @property
@@ -52,21 +54,21 @@ class Job:
 
     @property
     def compiler_options(self) -> dict[str, Any]:
-        """Those that a run is compiled with on this machine, for a `jax.jit` of your own."""
+        """The XLA options that a run gets on this machine, for a `jax.jit` of your own."""
         return devices.compiler_options(one_core_each=True)
 
     def init(self, seed: ArrayLike) -> JobState:
-        """The state after any warm-up."""
+        """The state before the first update, with any warm-up done."""
         return _init(self, _as_seed(seed))
 
     @jax.jit
     def step(self, state: JobState) -> tuple[JobState, Metrics]:
-        """One iteration. Beside the agent's metrics are `episodes` and their `train_return`."""
+        """Take one iteration. Its metrics are the agent's, `episodes` and `train_return`."""
         state, tallies = self._tallied_step(state)
         return state, _means(tallies, 1)
 
     def train(self, seed: ArrayLike) -> tuple[JobState, Metrics]:
-        """`init`, then every iteration. Each metric is [rows], as in a run's metrics.csv."""
+        """Run `init` and every iteration. Each metric has an entry for each row of metrics.csv."""
         # It rounds as a run does if no number is folded into it, and with the same options, which
         # only an outermost program can take.
         arguments = jax.lax.optimization_barrier((self, _as_seed(seed)))
@@ -79,7 +81,7 @@ class Job:
         return acting.act(self.agent, self.policy(state), jnp.asarray(observations))
 
     def evaluate(self, state: JobState, seed: ArrayLike, episodes: int = 128) -> jax.Array:
-        """[episodes] returns of greedy play, on episodes that training never draws."""
+        """The returns of `episodes` greedy episodes, which training never draws."""
         if not isinstance(episodes, int) or episodes < 1:
             raise UsageError(f"episodes must be a Python integer from 1 up, not {episodes!r}.")
         return _evaluate(self, state, _as_seed(seed), episodes)

@@ -25,12 +25,12 @@ _FRAMES_AT_ONCE = 256
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Policy:
-    """A greedy policy. It needs neither its environment nor its replay."""
+    """A trained policy, which acts greedily. It needs neither its environment nor its replay."""
 
-    agent: Agent
-    parameters: Any
-    env_steps: int
-    encoder: FrozenEncoder | None = None  # that it was trained behind
+    agent: Agent  # the algorithm that trained it, with its settings
+    parameters: Any  # its weights and its normaliser, as a pytree of arrays
+    env_steps: int  # the environment steps that it was trained for
+    encoder: FrozenEncoder | None = None  # the pretrained encoder in front of it, if any
 
     def act(self, observations: ArrayLike, legal: ArrayLike | None = None) -> Any:
         """An action for each of a batch of observations, among those that `legal` marks.
@@ -49,14 +49,14 @@ class Policy:
         return actions if isinstance(actions, jax.core.Tracer) else np.array(actions)
 
     def action_values(self, observations: ArrayLike) -> np.ndarray:
-        """[batch, actions], if the agent learns such values."""
+        """Each action's value, as [batch, actions], if the agent learns such values."""
         values = _action_values(self.exact_agent, self.parameters, self._checked(observations))
         if values is None:
             raise UsageError(f"{type(self.agent).__name__} has no action values.")
         return np.array(values)
 
     def encode(self, frames: ArrayLike) -> np.ndarray:
-        """[batch, size] for a batch of camera frames, by a pretrained encoder."""
+        """What a pretrained encoder makes of a batch of camera frames, as [batch, size]."""
         agent = self.agent
         encoder = (
             agent.frozen(self.parameters) if isinstance(agent, LearnsEncoder) else self.encoder
@@ -100,6 +100,7 @@ class Policy:
         return Box(0, 255, (*space.shape[:-1], *self.encoder.frame_shape), "uint8")
 
     def require_finite(self) -> None:
+        """Raise a `UsageError` if a weight is NaN or infinite."""
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.parameters)):
             raise UsageError("This member diverged: its policy holds numbers that are not finite.")
 

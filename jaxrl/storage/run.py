@@ -16,7 +16,7 @@ from jaxrl_envs import UsageError
 
 
 class Run:
-    """What `train`, `resume` and `open_run` give. Each part is read when first asked for."""
+    """A stored run, as `train`, `resume` and `open_run` give it. Each part is read on first use."""
 
     def __init__(self, path: Path | str, code: Code) -> None:
         self.folder = Folder(path)
@@ -46,32 +46,33 @@ class Run:
 
     @property
     def path(self) -> Path:
+        """The run folder."""
         return self.folder.path
 
     @property
     def config(self) -> dict[str, Any]:
-        """config.toml: every setting."""
+        """Every setting of the run, from config.toml."""
         return self.population.base.document
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
-        """summary.json: the versions, hardware, times and each member's result."""
+        """The versions, hardware, times and each member's result, from summary.json."""
         return self.folder.read_summary()
 
     @functools.cached_property
     def metrics(self) -> dict[str, np.ndarray]:
-        """metrics.csv, an array for each column: `pandas.DataFrame(run.metrics)` works."""
+        """An array for each column of metrics.csv, so `pandas.DataFrame(run.metrics)` works."""
         rows, last = metrics.read_rows(self.folder.metrics), self._finished_at or np.inf
         return metrics.as_columns([row for row in rows if row["env_steps"] <= last])
 
     @property
     def code_versions(self) -> tuple[tuple[str, str], ...]:
-        """What trained it. Runs for which this differs are not samples of one experiment."""
+        """The versions of the code that trained it. Only runs that share them are comparable."""
         return tuple(sorted(code_versions.recorded(self.summary, self.population).items()))
 
     @property
     def extension(self) -> "Run | None":
-        """An extension that has not finished, as far as it has come."""
+        """The run's unfinished extension, as far as it has come, or None if there is none."""
         folder = self.folder.extension
         return Run(folder.path, self.population.base.code) if folder.config.exists() else None
 
@@ -127,6 +128,7 @@ class Run:
         return self.folder.snapshots(self.progress_of(member).wave)
 
     def progress_of(self, member: int) -> Progress:
+        """How far the wave that holds this member has come."""
         if not 0 <= member < len(self.population):
             raise UsageError(
                 f"{self.path} has members 0 to {len(self.population) - 1}, not {member}."

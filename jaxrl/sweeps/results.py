@@ -16,27 +16,32 @@ from jaxrl_envs import UsageError
 
 
 class Trial(NamedTuple):
-    number: int
-    settings: dict[str, Any]  # those that the search chose
-    members: range
-    status: str  # finished, diverged (on any seed) or unfinished
-    return_mean: float  # over the seeds that ended; NaN if none finished
-    return_std: float
-    curve_mean: float  # of all its evaluations, which is higher if it learned sooner
+    """One choice of settings in a sweep, with its results over its seeds."""
+
+    number: int  # its place in the search, from 0
+    settings: dict[str, Any]  # the settings that the search chose for it
+    members: range  # the members that are its seeds
+    status: str  # one of finished, diverged (on any seed) and unfinished
+    return_mean: float  # the mean final return of the seeds that ended; NaN if none finished
+    return_std: float  # the standard deviation of those returns
+    curve_mean: float  # the mean of all its evaluations, which is higher if it learned sooner
     task: dict[str, Any]  # those of its settings that change the task
-    rank: int  # within its task, from 1
+    rank: int  # its place within its task, from 1
 
 
 class Winner(NamedTuple):
-    trial: Trial
-    folder: Folder  # of its run on fresh seeds
+    """A task's best trial, and its run on fresh seeds."""
+
+    trial: Trial  # the best trial of a task
+    folder: Folder  # where it is trained again on fresh seeds; `open_run(folder.path)` opens that
 
 
 class Sweep(Run):
-    """A run whose member `trial * seeds + k` is a trial's kth seed."""
+    """A stored sweep. It is a `Run` whose member `trial * seeds + k` is a trial's kth seed."""
 
     @functools.cached_property
     def settings(self) -> SweepSettings:
+        """The settings of the search itself, such as `method` and `final_seeds`."""
         return SweepSettings(**split(self.folder.read_settings(self.folder.sweep, "search"))[1])
 
     @functools.cached_property
@@ -50,7 +55,7 @@ class Sweep(Run):
 
     @property
     def trials(self) -> list[Trial]:
-        """Best first, one task after another."""
+        """Every trial, the best first, one task after another."""
         return [trial for ranking in self.rankings for trial in ranking]
 
     @functools.cached_property
@@ -88,7 +93,7 @@ class Sweep(Run):
         )
 
     def policy(self, member: int | None = None, snapshot: int | None = None) -> Policy:
-        """By default the winner's, as in `load`."""
+        """A member's policy. By default it is the winner's, as in `load`."""
         run, member = self.choose(member)
         return Run.policy(run, member, snapshot)
 
@@ -96,7 +101,7 @@ class Sweep(Run):
         return Run.snapshots(*self.choose(member))
 
     def lowest_return(self, task: dict[str, Any]) -> float:
-        """Of every evaluation in a task."""
+        """The lowest return of any evaluation in a task."""
         own = (trial for trial in self.trials if trial.task == task)
         return statistics.lowest_seen(*(self._evaluations[trial.number] for trial in own))
 
