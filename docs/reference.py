@@ -1,4 +1,4 @@
-"""Writes settings.md from the settings' own declarations: python docs/reference.py"""
+"""Writes the pages that come from the source, settings.md and api.md: python docs/reference.py"""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from docs import api_reference
 from jaxrl.agents import ALGORITHMS
 from jaxrl.api.inspection import RenderSettings
 from jaxrl.api.playing import PlaySettings
@@ -18,29 +19,47 @@ from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import find
 from jaxrl_envs.settings import INT32_MAX, Settings
 
-PAGE = Path(__file__).with_name("settings.md")
 _INTRODUCTION = """# Settings
 
-`python docs/reference.py` writes this page. The defaults are those without a preset;
-`jaxrl config ALGO ENV` shows them with one. A setting marked † is a number in the compiled program,
-so a new value costs no compilation and a sweep over it is one program."""
+Look up any setting here. Give one as `KEY=VALUE` on the command line, or as a keyword in Python:
+
+```sh
+jaxrl config dqn cartpole learning_rate=0.01 env.gravity=12   # shows what a run would use
+```
+
+The defaults below are those without a *preset*, which is a set of tuned settings for one
+environment. A setting marked † is a *number*: a new value for it costs no compilation, so a sweep
+over it is one program. `python docs/reference.py` writes this page from the source.
+
+A *member* is one of the agents that a run trains, each with its own seed. A *vector step* is one
+step of all its `num_envs` environments. An *iteration* is `rollout_steps` vector steps and then
+`updates` gradient steps. A *row* is one line of `metrics.csv`. The [glossary](glossary.md) has the
+other terms."""
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 Owners = Mapping[str, type[Settings]]
 
 
-def page() -> str:
+def pages() -> dict[Path, str]:
+    here = Path(__file__).parent
+    return {here / "settings.md": _settings_page(), here / "api.md": api_reference.page()}
+
+
+def sections() -> dict[str, Owners]:
     def built_in(registry: Mapping[str, str]) -> Owners:
         return {name: type(find("name", name, registry)()) for name in registry}
 
-    sections: dict[str, Owners] = {
+    return {
         "A run": {"train": RunSettings, "": Scaling},
         "Agents": built_in(ALGORITHMS),
         "Environments, as `env.KEY`": built_in(ENVIRONMENTS),
         "A sweep": {"sweep": SweepSettings},
         "A stored policy": {"eval": EvalSettings, "render": RenderSettings, "play": PlaySettings},
     }
-    parts = [f"## {title}\n\n" + "\n\n".join(_tables(each)) for title, each in sections.items()]
+
+
+def _settings_page() -> str:
+    parts = [f"## {title}\n\n" + "\n\n".join(_tables(each)) for title, each in sections().items()]
     return "\n\n".join([_INTRODUCTION, *parts]) + "\n"
 
 
@@ -77,4 +96,5 @@ def _row(name: str, field: FieldInfo) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    for file, text in pages().items():
+        file.write_text(text, "utf-8")

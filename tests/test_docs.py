@@ -1,23 +1,45 @@
 """The manual's examples run as written, but for the length of the longer trainings."""
 
+import importlib
+import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
-from docs import reference
-from helpers import command, finish, launch
+from docs import api_reference, reference
+from helpers import finish, launch
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-QUICK = ["environments.md", "extending.md", "export.md", "sweeps.md", "jobs.md"]
+QUICK = ["tutorial.md", "migrating.md", "environments.md", "extending.md", "export.md"]
+QUICK += ["sweeps.md", "jobs.md", "settings.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
 # These need a cluster, or are run by test_experiments.py, or have no examples.
-OTHERS = ["scale.md", "experiments.md", "architecture.md", "performance.md", "settings.md"]
+OTHERS = ["scale.md", "experiments.md", "performance.md"]
+OTHERS += ["architecture.md", "glossary.md", "api.md"]
 CUT = ["total_steps=2048", "eval_episodes=2", "checkpoints=off"]
+
+# A page's examples share a process, so that JAX is imported and each program is loaded only once.
+RUN_EXAMPLES = """
+import json, sys
+from jaxrl.cli.main import main
+
+for example in json.loads(sys.argv[1]):
+    print("Running", example, file=sys.stderr)
+    if isinstance(example, str):
+        exec(example, {"__name__": "__main__"})
+        continue
+    sys.argv[1:] = example
+    try:
+        main()
+    except SystemExit as stop:
+        if stop.code:
+            raise
+"""
 
 
 def anchors(page):
@@ -38,8 +60,34 @@ def test_every_page_is_listed_and_tried():
     assert all(f"(docs/{page.name})" in PAGES[0].read_text("utf-8") for page in PAGES[1:])
 
 
+def test_paths_in_the_source_exist():
+    homes = [ROOT, ROOT / "jaxrl", ROOT / "envs"]
+    for page in PAGES:
+        for path in re.findall(
+            r"`([\w/]+/\w+\.py|(?:jaxrl|envs)/[\w/]+)`", page.read_text("utf-8")
+        ):
+            assert any((home / path).exists() for home in homes), f"{page.name} names {path}"
+
+
 def test_the_reference_is_up_to_date():
-    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run python docs/reference.py"
+    for file, text in reference.pages().items():
+        assert file.read_text("utf-8") == text, "Run python docs/reference.py"
+
+
+@pytest.mark.parametrize("package", api_reference.PACKAGES)
+def test_every_public_name_is_described(package):
+    descriptions = {}
+    for entry in api_reference.entries(package):
+        descriptions[entry.name] = entry.description
+        descriptions |= {f"{entry.name}.{x.name}": x.description for x in entry.members or ()}
+    assert descriptions.keys() > set(importlib.import_module(package).__all__)
+    assert [name for name, text in descriptions.items() if not text] == []
+
+
+def test_every_setting_is_described():
+    owners = [owner for section in reference.sections().values() for owner in section.values()]
+    settings = [each for owner in owners for each in owner.declarations().items()]
+    assert [name for name, field in settings if not field.description] == []
 
 
 @pytest.mark.slow
@@ -47,19 +95,22 @@ def test_the_reference_is_up_to_date():
 def test_examples_run(name, tmp_path):
     (page,) = (page for page in PAGES if page.name == name)
     blocks = re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text("utf-8"), re.S)
-    assert blocks
-    generator = {"XLA_FLAGS": ""} if name in LONG else {}  # conftest.py's is slow on some of these
     (tmp_path / "my_map.yaml").write_text(
         "tile_size: 0.585\ntiles:\n- [curve_left/W, curve_left/N]\n- [curve_left/S, curve_left/E]\n"
     )
+    examples = []
     for language, text in blocks:
         if language == "sh":
             for line in re.findall(r"^jaxrl (.*?)(?: +#.*| > .*)?$", text, re.M):
                 words = shlex.split(line)
-                words += CUT * (name in SHORTENED and words[0] in ("train", "pretrain"))
-                command(*words, cwd=tmp_path, **generator)
+                is_cut = name in SHORTENED and words[0] in ("train", "pretrain")
+                examples.append(words + CUT * is_cut)
         elif file := re.match(r"# (\w+\.(py|toml))\n", text):
             (tmp_path / file[1]).write_text(text, "utf-8")
         else:
-            done = finish(launch("-c", text, cwd=tmp_path, **generator))
-            assert done.returncode == 0, done.stderr
+            examples.append(text)
+    assert examples
+    generator = {"XLA_FLAGS": ""} if name in LONG else {}  # conftest.py's is slow on some of these
+    process = launch("-c", RUN_EXAMPLES, json.dumps(examples), cwd=tmp_path, **generator)
+    done = finish(process, seconds=900)
+    assert done.returncode == 0, done.stderr
