@@ -81,8 +81,9 @@ def _anchor(heading: str) -> str:
 
 
 def _entry(module: str, name: str) -> Entry:
-    thing = vars(importlib.import_module(module))[name]
-    module = thing.__module__ if inspect.isclass(thing) else module  # it may only be passed on
+    thing = getattr(importlib.import_module(module), name)
+    if inspect.isclass(thing) or inspect.isfunction(thing):  # constants do not know their module
+        module = thing.__module__
     node = _definitions(_parsed(module))[name]
     description = _description(module, node)
     if isinstance(node, ast.FunctionDef):

@@ -23,7 +23,7 @@ _MOST_UNROLLED = 4
 
 
 class Wrapper(Env):
-    """`Wrapper(env, **settings)` passes everything on to `env`. A subclass overrides what it changes."""
+    """`Wrapper(env, **settings)` passes all on to `env`. A subclass overrides what it changes."""
 
     env: Env  # the environment that is wrapped
     max_steps: int = pydantic.Field(default=1, exclude=True)  # always the wrapped one's
