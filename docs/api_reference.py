@@ -18,7 +18,8 @@ Look up any public function or class of `jaxrl` and `jaxrl_envs` here.
 A *member* is one of the agents that a run trains, each with its own seed. An *iteration* is one
 round of acting and learning. A *row* is one line of a run's metrics. A *shard* is one device's part
 of a member that is split among several. A *number* is a setting that can change without compiling
-again. The [glossary](glossary.md) has the other terms."""
+again. A *preset* is a set of tuned settings, a *trial* is one choice of settings in a sweep, and a
+*snapshot* is a policy from partway through training. The [glossary](glossary.md) has the rest."""
 
 # Each with the classes that it does not export, but that exported ones give or inherit from.
 PACKAGES = {

@@ -33,8 +33,9 @@ over it is one program. `python docs/reference.py` writes this page from the sou
 
 A *member* is one of the agents that a run trains, each with its own seed. A *vector step* is one
 step of all its `num_envs` environments. An *iteration* is `rollout_steps` vector steps and then
-`updates` gradient steps. A *row* is one line of `metrics.csv`. The [glossary](glossary.md) has the
-other terms."""
+`updates` gradient steps. A *row* is one line of `metrics.csv`. A *checkpoint* is the saved state
+from which a run resumes, and a *trial* is one choice of settings in a sweep. The
+[glossary](glossary.md) has the other terms."""
 _LIMITS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 Owners = Mapping[str, type[Settings]]
