@@ -17,12 +17,12 @@ _UNBOUNDED = 1e19  # its square is about the largest float32
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Discrete:
-    """The `n` integers from `start`, each of which names a class."""
+    """`Discrete(n, start=0)` is the `n` integers from `start`, each of which names a class."""
 
-    n: int
-    start: int = 0
-    shape: tuple[int, ...] = dataclasses.field(default=(), init=False)
-    dtype: str = dataclasses.field(default="int32", init=False)
+    n: int  # how many there are
+    start: int = 0  # the lowest
+    shape: tuple[int, ...] = dataclasses.field(default=(), init=False)  # always ()
+    dtype: str = dataclasses.field(default="int32", init=False)  # always int32
 
     def __post_init__(self) -> None:
         _require_classes(self, self.n, self.start)
@@ -40,7 +40,7 @@ class Discrete:
         return _is_within(self, values) and bool(np.all(np.asarray(values) % 1 == 0))
 
     def to_json(self) -> dict[str, Any]:
-        """As a run folder stores it."""
+        """The space as a dict, for a stored policy."""
         return {"n": int(self.n)} | ({"start": int(self.start)} if self.start else {})
 
     def __repr__(self) -> str:
@@ -49,12 +49,12 @@ class Discrete:
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class MultiDiscrete:
-    """An array of classes. Each element is one of its own number in `nvec`, from its `start`."""
+    """`MultiDiscrete(nvec, start=0)` is arrays whose element i is one of `nvec[i]` classes."""
 
-    nvec: Any  # nested tuples, so that the space is hashable
-    start: Any
-    shape: tuple[int, ...]
-    dtype: str = "int32"
+    nvec: Any  # how many values each element has, as nested tuples
+    start: Any  # each element's lowest value, likewise
+    shape: tuple[int, ...]  # that of `nvec`
+    dtype: str = "int32"  # always int32
 
     def __init__(self, nvec: ArrayLike, start: ArrayLike = 0) -> None:
         sizes = np.asarray(nvec)
@@ -79,7 +79,7 @@ class MultiDiscrete:
         return _is_within(self, values) and bool(np.all(np.asarray(values) % 1 == 0))
 
     def to_json(self) -> dict[str, Any]:
-        """As a run folder stores it."""
+        """The space as a dict, for a stored policy."""
         return {"nvec": self.nvec, "start": self.start}
 
     def __repr__(self) -> str:
@@ -89,12 +89,12 @@ class MultiDiscrete:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Box:
-    """Arrays of one shape and type between two bounds, which broadcast to that shape."""
+    """`Box(low, high, shape, dtype)` is the arrays between two bounds, which broadcast to shape."""
 
-    low: Any  # a number or nested tuples, so that the space is hashable
-    high: Any
-    shape: tuple[int, ...]
-    dtype: str
+    low: Any  # the lower bound, as a number or nested tuples, so that the space is hashable
+    high: Any  # the upper bound, likewise
+    shape: tuple[int, ...]  # the shape of one value
+    dtype: str  # the name of its NumPy type
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Box:
         return low, high
 
     def sample(self, key: jax.Array, batch: tuple[int, ...] = ()) -> jax.Array:
-        """Uniform between the bounds. An open side ends 2 from the other, or at ±1."""
+        """Draw uniformly between the bounds. An open side ends 2 from the other, or at ±1."""
         (low, high), shape = self.bounds(), (*batch, *self.shape)
         if not np.issubdtype(self.dtype, np.floating):
             low, high = (
@@ -138,6 +138,7 @@ class Box:
         return _is_within(self, values)
 
     def to_json(self) -> dict[str, Any]:
+        """The space as a dict, for a stored policy."""
         # JSON has no infinity, so bounds are written as text.
         low, high = (np.asarray(bound).astype(str).tolist() for bound in (self.low, self.high))
         return {"low": low, "high": high, "shape": list(self.shape), "dtype": self.dtype}
@@ -145,9 +146,9 @@ class Box:
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class Dict:
-    """Observations that are dictionaries, with a space for each name. It may hold another."""
+    """`Dict({name: space})` is observations that are dictionaries. It may hold another `Dict`."""
 
-    items: tuple[tuple[str, Any], ...]  # sorted by name, as JAX sorts a dictionary
+    items: tuple[tuple[str, Any], ...]  # its names and spaces, sorted as JAX sorts a dictionary
 
     def __init__(self, spaces: Mapping[str, "Space"] | None = None, /, **named: "Space") -> None:
         if not (spaces := {**(spaces or {}), **named}):
@@ -175,7 +176,7 @@ class Dict:
         return all(space.contains(values[name]) for name, space in self.items)
 
     def to_json(self) -> dict[str, Any]:
-        """As a run folder stores it."""
+        """The space as a dict, for a stored policy."""
         return {"spaces": {name: space.to_json() for name, space in self.items}}
 
     def __repr__(self) -> str:
@@ -184,7 +185,7 @@ class Dict:
 
 Classes = Discrete | MultiDiscrete
 ArraySpace = Discrete | MultiDiscrete | Box
-Space = ArraySpace | Dict
+Space = ArraySpace | Dict  # the type of an observation space
 
 
 def parts(space: Space) -> dict[str, ArraySpace]:

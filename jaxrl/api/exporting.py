@@ -27,7 +27,7 @@ def export(
     legal: bool = False,
     trust: Iterable[Any] = (),
 ) -> Path:
-    """Write a member's greedy policy, normalisation included, as one of `FORMATS`.
+    """Write a member's greedy policy to the file `out`, as `stablehlo`, `onnx` or `netjs`.
 
     With `legal`, the file takes a mask of legal actions too, as it does if the policy needs one.
     """
