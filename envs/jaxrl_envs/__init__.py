@@ -52,4 +52,4 @@ def to_gymnasium(env: Env | str, render_mode: str | None = None) -> "GymnasiumVi
     require_extra("gymnasium", "gymnasium")
     from jaxrl_envs.gymnasium_view import GymnasiumView
 
-    return GymnasiumView(make(env) if isinstance(env, str) else env, render_mode)
+    return GymnasiumView(env if isinstance(env, Env) else make(env), render_mode)

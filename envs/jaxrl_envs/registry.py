@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxrl_envs.adapters import objects
 from jaxrl_envs.env import Env
-from jaxrl_envs.errors import UsageError, require_extra, unknown
+from jaxrl_envs.errors import UsageError, unknown
 from jaxrl_envs.wrappers import time_limited
 
-EnvFactory = Callable[..., Env]
+LibraryObject = Any  # an environment of one of the libraries in `objects.BASES`
+EnvFactory = Callable[..., Env] | LibraryObject
 
 # Each built-in environment's name, with the `module:factory` that makes it.
 ENVIRONMENTS = {
@@ -25,22 +27,35 @@ ENVIRONMENTS = {
     "tic_tac_toe": "jaxrl_envs.games:TicTacToe",
     "connect_four": "jaxrl_envs.games:ConnectFour",
 }
-LIBRARIES = ("gymnax", "brax", "pgx")  # LIBRARY:ID names one of their environments
+LIBRARIES = (*objects.BASES,)  # LIBRARY:ID names one of their environments
 
 
 def make(name: str | EnvFactory, /, **parameters: Any) -> Env:
-    """An environment under its time limit: by name, as `module:factory`, or from a factory."""
+    """An environment under its time limit.
+
+    Give a name, `module:factory`, a factory, or an object of another library's. Where a factory
+    gives such an object, the parameters that the factory does not take are that object's.
+    """
     factory = find("environment", name, ENVIRONMENTS) if isinstance(name, str) else name
+    factory = objects.as_factory(factory)
     accepted = parameter_names(factory)
-    for parameter in parameters:
-        if accepted is not None and parameter not in accepted:
-            raise unknown("environment parameter", parameter, accepted)
+    left = {k: parameters.pop(k) for k in objects.left_over(factory, accepted, parameters)}
+    mistakes = [unknown("environment parameter", key, accepted or ()) for key in left]
+    if mistakes and isinstance(factory, type) and issubclass(factory, Env):
+        raise mistakes[0]
     try:
         inspect.signature(factory).bind(**parameters)
     except TypeError as error:
-        raise UsageError(f"{name_of(factory)} cannot be called: {error}.") from None
+        mistakes.append(UsageError(f"{name_of(factory)} cannot be called: {error}."))
+        raise mistakes[0] from None
     require_complete(factory)
     env = factory(**parameters)
+    if objects.library_of(env):
+        adapter = objects.as_factory(env)
+        spelling = {key.lower(): key for key in adapter.names()}
+        return make(adapter, **{spelling.get(key.lower(), key): x for key, x in left.items()})
+    if mistakes:
+        raise mistakes[0]
     if not isinstance(env, Env):
         raise UsageError(f"{name_of(factory)} gave a {type(env).__name__}, not a jaxrl_envs.Env.")
     return time_limited(env)
@@ -65,8 +80,7 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
     if not colon:
         raise unknown(kind, name, built_in)
     if built_in is ENVIRONMENTS and (library := module_name.lower()) in LIBRARIES:
-        require_extra(library, library)
-        return importlib.import_module(f"jaxrl_envs.adapters.{library}").factory(attribute)
+        return objects.adapter(library).factory(attribute)
     if not all(part.isidentifier() for part in f"{module_name}.{attribute}".split(".")):
         raise UsageError(f"The {kind} {name!r} is not of the form module:factory.")
     _look_in_current_folder(module_name.partition(".")[0])
@@ -76,7 +90,7 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
         )
     except (ImportError, AttributeError) as error:
         raise UsageError(f"Cannot import the {kind} {name!r}: {error}.") from None
-    if not callable(factory):
+    if not callable(factory := objects.as_factory(factory)):
         raise UsageError(f"The {kind} {name!r} is neither a class nor a function.")
     return factory
 

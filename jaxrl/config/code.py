@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxrl.agents import ALGORITHMS
 from jaxrl_envs import ENVIRONMENTS, Env, UsageError
+from jaxrl_envs.adapters.objects import as_factory, library_of
 from jaxrl_envs.registry import find, is_users_code, name_of
 
 
@@ -18,7 +19,7 @@ class Code:
 
     def __init__(self, trusted: Iterable[Any] | str = ()) -> None:
         self._given: dict[str, Any] = {}
-        for thing in [trusted] if isinstance(trusted, str) else trusted:
+        for thing in [trusted] if isinstance(trusted, str) or library_of(trusted) else trusted:
             self.add(thing)
 
     def add(self, thing: Any) -> str:
@@ -26,6 +27,7 @@ class Code:
         if isinstance(thing, str):
             self._given.setdefault(thing, None)
             return thing if ":" in thing else thing.lower()
+        thing = as_factory(thing)
         if not callable(thing) and not isinstance(thing, Env):
             raise UsageError(f"{thing!r} is neither a name nor a factory.")
         name = name_of(thing, ALGORITHMS | ENVIRONMENTS)

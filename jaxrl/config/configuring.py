@@ -11,10 +11,11 @@ from jaxrl.config.code import Code
 from jaxrl.config.config import NAMES, Config
 from jaxrl.engine import devices
 from jaxrl_envs import Env, TimeLimit, UsageError, Wrapper, count
+from jaxrl_envs.registry import EnvFactory
 from jaxrl_envs.settings import Settings
 
 Algorithm = str | Agent | Callable[[], Agent]
-Environment = str | Env | Callable[..., Env]
+Environment = str | Env | EnvFactory
 
 # Multiplied together, they leave the number of iterations and of gradient steps as it was.
 _SIZES = {

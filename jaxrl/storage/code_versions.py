@@ -7,6 +7,7 @@ from jaxrl.config import Population
 from jaxrl.storage import sources
 from jaxrl.storage.folder import Folder
 from jaxrl_envs import UsageError, Wrapper
+from jaxrl_envs.adapters.common import Adapter
 from jaxrl_envs.registry import is_users_code
 
 
@@ -14,6 +15,7 @@ def of_today(population: Population) -> dict[str, str]:
     """A sweep whose trials differ in a version lists each."""
     versions: dict[str, set[int]] = collections.defaultdict(set)
     objects: dict[str, set[Any]] = collections.defaultdict(set)
+    used: dict[str, set[Any]] = collections.defaultdict(set)
     for first in range(0, len(population), population.base.run.seeds):
         config = population.config(first)
         versions["algorithm_version"].add(config.agent.version)
@@ -23,9 +25,14 @@ def of_today(population: Population) -> dict[str, str]:
             layers.append(layers[-1].env)
         for kind, made in (("algorithm", [config.agent]), ("environment", layers), ("network", [])):
             if is_users_code(kind, name := str(config.document.get(kind))):
-                objects[f"{kind}_source"] |= {config.code.get(kind, name, {}), *map(type, made)}
+                # The adapter of a library's object is not the user's code, but says what is.
+                factory = config.code.get(kind, name, {})
+                named = factory.origin if isinstance(factory, type(Adapter)) else factory
+                objects[f"{kind}_source"] |= {named, *map(type, made)}
+        if isinstance(layers[-1], Adapter):
+            used["environment_source"] |= {*layers[-1].code}
     return {part: _listed(each) for part, each in versions.items()} | {
-        part: sources.digest(each) for part, each in objects.items()
+        part: sources.digest(each, used[part]) for part, each in objects.items()
     }
 
 

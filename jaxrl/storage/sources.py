@@ -26,10 +26,11 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _SEEN: dict[str, tuple[object, ast.Module]] = {}
 
 
-def digest(objects: Iterable[Any]) -> str:
-    """Of classes and functions."""
+def digest(objects: Iterable[Any], used: Iterable[Any] = ()) -> str:
+    """Of the classes and functions that a run names, and of others that these have `used`."""
     seen: set[Any] = set()
     texts = {text for each in objects for text in _of_object(each, seen, is_named=True)}
+    texts |= {text for each in used for text in _of_object(each, seen)}
     return hashlib.sha256("\0".join(sorted(texts)).encode()).hexdigest()[:16]
 
 

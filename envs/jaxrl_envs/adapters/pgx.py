@@ -1,4 +1,4 @@
-"""pgx:ID, for its games between two players who see everything and roll no dice."""
+"""pgx's games: those for one player, and those for two who see everything and roll no dice."""
 
 import functools
 from typing import Any, NamedTuple
@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pgx
 
-from jaxrl_envs.adapters.common import subclass
+from jaxrl_envs.adapters import common, pictures
+from jaxrl_envs.adapters.common import Adapter
+from jaxrl_envs.adapters.snapshots import Snapshot
+from jaxrl_envs.animation import Animation
 from jaxrl_envs.board import NO_CELL, Board
-from jaxrl_envs.env import Step
-from jaxrl_envs.errors import UsageError, unknown
+from jaxrl_envs.env import Env, Step
+from jaxrl_envs.errors import UsageError
 from jaxrl_envs.games import Game
 from jaxrl_envs.settings import count
 from jaxrl_envs.spaces import Box, Discrete
@@ -21,102 +24,176 @@ def _grid(side: int, symmetry: Any = "square", other_move: str = "pass") -> Boar
     return Board(side, side, (*range(side * side), NO_CELL), symmetry, other_move)
 
 
-# The longest game that pgx allows, and the board of those that are played with stones.
+# Of games that come in one size: the longest that pgx allows, and any board for stones.
 _GAMES = {
     "animal_shogi": (256, None),
     "chess": (512, None),
     "connect_four": (42, Board(6, 7, tuple(range(7)), "mirror")),
     "gardner_chess": (256, None),
-    "go_9x9": (162, _grid(9)),
-    "go_19x19": (722, _grid(19)),
-    "hex": (122, _grid(11, "half_turn", "swap")),
     "othello": (128, _grid(8)),
     "shogi": (512, None),
     "tic_tac_toe": (9, Board(3, 3, tuple(range(9)), "square")),
 }
-_REFUSED = {
-    "2048": "it has one player, and chance",
-    "backgammon": "it has dice",
+_ALONE = ("2048", *(name for name in pgx.available_envs() if name.startswith("minatar")))
+NAMES = (*_GAMES, "go_9x9", "go_19x19", "hex", *_ALONE)
+REFUSED = {
+    "backgammon": "it has dice, which a search would foresee",
     **dict.fromkeys(
         ("bridge_bidding", "kuhn_poker", "leduc_holdem", "mahjong", "sparrow_mahjong"),
         "each player's hand is hidden, and a search would see it",
     ),
-    **{
-        name: "it has one player; gymnax has MinAtar too"
-        for name in pgx.available_envs()
-        if name.startswith("minatar")
-    },
 }
-
 
 _in_32_bits = jax.enable_x64(False)  # pgx mixes its types under `jax_enable_x64`
 
 
 class Played(NamedTuple):
-    inner: Any  # without its observation, which a search would have to keep for every node
+    inner: Any  # in pgx's own games, without the observation that a search would keep for each node
     first: jax.Array  # [] pgx's number for whoever moved first, which it draws at random
 
 
-class Pgx(Game):
-    """The class is named for the game."""
-
-    @property
-    def board(self) -> Board | None:
-        return _GAMES[self._name][1]
+class Pgx(Adapter):
+    """What games for any number of players share."""
 
     @property
     def observation_space(self) -> Box:
-        seen = _example(self._name).observation
-        return Box(0, 1, seen.shape, "uint8") if seen.dtype == bool else Box(0, np.inf, seen.shape)
+        seen = _example(type(self)).observation
+        if seen.dtype == bool:
+            return Box(0, 1, seen.shape, "uint8")
+        return Box(0 if self._is_pgx_own else -np.inf, np.inf, seen.shape)
 
     @property
     def action_space(self) -> Discrete:
-        return Discrete(_example(self._name).legal_action_mask.size)
+        return Discrete(_example(type(self)).legal_action_mask.size)
 
     @_in_32_bits
     def reset(self, key: jax.Array) -> Played:
-        inner = _make(self._name).init(key)
-        return Played(_stripped(inner), jnp.int32(inner.current_player))
-
-    @_in_32_bits
-    def step(self, key: jax.Array, state: Played, action: jax.Array) -> Step:
-        inner = _make(self._name).step(self._whole(state), action)
-        after = Played(_stripped(inner), state.first)
-        over = inner.terminated | inner.truncated
-        return self.result(state, after, inner.rewards[state.inner.current_player], over)
+        inner = _game(type(self)).init(self._their(key))
+        return Played(self._kept(inner), jnp.int32(inner.current_player))
 
     @_in_32_bits
     def observe(self, state: Played) -> jax.Array:
-        seen = _make(self._name).observe(self._whole(state))
+        seen = _game(type(self)).observe(self._whole(state))
         return seen.astype(self.observation_space.dtype)
-
-    def player(self, state: Played) -> jax.Array:
-        return jnp.int32(state.inner.current_player != state.first)
 
     def legal_actions(self, state: Played) -> jax.Array:
         return state.inner.legal_action_mask
 
+    @_in_32_bits
+    def _moved(self, key: jax.Array, state: Played, action: jax.Array) -> Played:
+        inner = _game(type(self)).step(self._whole(state), action, self._their(key))
+        return common.like(state, Played(self._kept(inner), state.first))
+
     @property
-    def _name(self) -> str:
-        return type(self).__name__.removeprefix("pgx:")
+    def _is_pgx_own(self) -> bool:
+        return _is_pgx_own(_game(type(self)))
+
+    def _kept(self, inner: Any) -> Any:
+        """A user's game may keep its observation nowhere else."""
+        return jax.tree.map(
+            jnp.asarray, inner.replace(observation=None) if self._is_pgx_own else inner
+        )
 
     def _whole(self, state: Played) -> Any:
         inner = jax.tree.map(jnp.asarray, state.inner)
-        return inner.replace(observation=jnp.zeros_like(_example(self._name).observation))
+        blank = jnp.zeros_like(_example(type(self)).observation)
+        return inner.replace(observation=blank) if self._is_pgx_own else inner
+
+
+class Alone(Pgx):
+    """A game for one player."""
+
+    def step(self, key: jax.Array, state: Played, action: jax.Array) -> Step:
+        after = self._moved(key, state, action)
+        return Step(after, after.inner.rewards[0], after.inner.terminated, after.inner.truncated)
+
+    @property
+    def animation(self) -> Animation:
+        return Animation(12)
+
+    def render(self, state: Played) -> np.ndarray:
+        seen = np.asarray(self.observe(state))
+        if self._is_pgx_own and _game(type(self)).id == "2048":
+            return pictures.of_tiles(seen.argmax(axis=-1))
+        return pictures.of_observation(seen)
+
+
+class Duel(Pgx, Game):
+    """A game for two, of which pgx's observation makes no picture."""
+
+    render = Env.render
+
+    def step(self, key: jax.Array, state: Played, action: jax.Array) -> Step:
+        after = self._moved(key, state, action)
+        reward = after.inner.rewards[state.inner.current_player]
+        return self.result(state, after, reward, after.inner.terminated | after.inner.truncated)
+
+    def player(self, state: Played) -> jax.Array:
+        return jnp.int32(state.inner.current_player != state.first)
+
+
+class Stones(Duel):
+    """One of pgx's own that is played with stones, on a board of any size."""
+
+    render = Game.render
+
+    @property
+    def board(self) -> Board | None:
+        return _rules(_game(type(self)))[1]
+
+
+class UsersDuel(Duel):
+    def render(self, state: Played) -> np.ndarray:
+        return pictures.of_observation(self.observe(state))
 
 
 @functools.cache
 def factory(name: str) -> type[Pgx]:
-    if name != name.lower():
-        return factory(name.lower())
-    if name in _REFUSED:
-        raise UsageError(
-            f"pgx:{name} is not a two-player game of perfect information: {_REFUSED[name]}."
-        )
-    if name not in _GAMES:
-        raise unknown("pgx game", name, _GAMES)
-    limit = count(_GAMES[name][0], "Moves after which a game is cut short, as a draw.")
-    return subclass(Pgx, f"pgx:{name}", {"max_steps": (int, limit)})
+    if name != (proper := common.spelt("pgx", name, NAMES, REFUSED)):
+        return factory(proper)
+    base, settings = _kind(_make(name))
+    return common.subclass(base, f"pgx:{name}", settings)
+
+
+@functools.cache
+def factory_of(snapshot: Snapshot) -> type[Pgx]:
+    game = snapshot.copy()
+    if game.id in REFUSED:
+        raise UsageError(f"{type(game).__name__} is not supported: {REFUSED[game.id]}.")
+    if game.num_players > 2:
+        raise UsageError(f"{type(game).__name__} has {game.num_players} players; two is the most.")
+    base, settings = _kind(game)
+    return common.holding(base, snapshot, game, settings, bare=game, unrecorded=game)
+
+
+def _kind(game: Any) -> tuple[type[Pgx], dict[str, Any]]:
+    """Its adapter, and that one's settings."""
+    if game.num_players == 1:
+        return Alone, common.limit(common.LONG)
+    moves, board = _rules(game)
+    limit = count(moves, "Moves after which a game is cut short, as a draw.")
+    base = Stones if board else Duel if _is_pgx_own(game) else UsersDuel
+    return base, {"max_steps": (int, limit)}
+
+
+def _rules(game: Any) -> tuple[int, Board | None]:
+    """A subclass may have changed them, so it is given no symmetries."""
+    if not _is_pgx_own(game):
+        return 1000, None
+    if game.id.startswith("go_"):
+        side = int(game.id.rpartition("x")[2])
+        return 2 * side**2, _grid(side)
+    if game.id == "hex":
+        return game.size**2 + 1, _grid(game.size, "half_turn", "swap")
+    return _GAMES.get(game.id, (1000, None))
+
+
+def _is_pgx_own(game: Any) -> bool:
+    return type(game).__module__.startswith("pgx.")
+
+
+def _game(adapter: type[Pgx]) -> Any:
+    return _make(adapter.__name__.removeprefix("pgx:")) if adapter.held is None else adapter.held
 
 
 @functools.cache
@@ -128,10 +205,6 @@ def _make(name: str) -> Any:
 
 @functools.cache
 @_in_32_bits
-def _example(name: str) -> Any:
-    game = _make(name)
-    return jax.eval_shape(lambda: game.init(jax.random.key(0)))
-
-
-def _stripped(inner: Any) -> Any:
-    return jax.tree.map(jnp.asarray, inner.replace(observation=None))
+def _example(adapter: type[Pgx]) -> Any:
+    game = _game(adapter)
+    return jax.eval_shape(lambda: game.init(jax.random.PRNGKey(0)))
