@@ -162,8 +162,8 @@ def _replaced(params: Any, values: dict[str, Any]) -> Any:
     return params._replace(**values) if values else params
 
 
-def _is_of_gymnax(kind: Any) -> bool:
-    return kind.__module__.startswith("gymnax.")
+def _is_of_gymnax(code: Any) -> bool:
+    return code.__module__.startswith("gymnax.")
 
 
 def _is_gymnax_own(env: Any) -> bool:
@@ -172,8 +172,7 @@ def _is_gymnax_own(env: Any) -> bool:
 
 def _has_its_own_step(env: Any) -> bool:
     """As a wrapper does, which would be passed over by going straight to `step_env`."""
-    own = (getattr(type(env), name, None) for name in ("step", "reset"))
-    return tuple(own) != (Environment.step, Environment.reset)
+    return not (isinstance(env, Environment) and all(map(_is_of_gymnax, (env.step, env.reset))))
 
 
 def _reset(env: Any, key: jax.Array, params: Any) -> tuple[Any, Any]:

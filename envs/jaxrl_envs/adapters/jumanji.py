@@ -23,6 +23,7 @@ import jumanji  # noqa: E402
 from jumanji import specs, wrappers  # noqa: E402
 from jumanji.viewer import MatplotlibViewer  # noqa: E402
 
+NAMES = tuple(sorted(jumanji.registered_environments()))
 REFUSED = {"Sokoban-v0": "it downloads its levels when it is made"}
 _TRAINING = wrappers.AutoResetWrapper, wrappers.VmapWrapper, wrappers.VmapAutoResetWrapper
 _MOST_JOINT_ACTIONS = 2**16
@@ -110,14 +111,10 @@ class Jumanji(Adapter):
         )
 
 
-def names() -> list[str]:
-    """A user may register more."""
-    return sorted(jumanji.registered_environments())
-
-
 @functools.cache
 def factory(name: str) -> type[Jumanji]:
-    if name != (proper := common.spelt("Jumanji", name, names(), REFUSED)):
+    known = jumanji.registered_environments()  # a user may have added some
+    if name != (proper := common.spelt("Jumanji", name, known, REFUSED)):
         return factory(proper)
     env = _make(name, ())
     defaults = common.keywords(type(env)) | jumanji.registration._REGISTRY[name].kwargs

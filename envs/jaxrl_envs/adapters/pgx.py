@@ -35,7 +35,6 @@ _GAMES = {
     "tic_tac_toe": (9, Board(3, 3, tuple(range(9)), "square")),
 }
 _ALONE = ("2048", *(name for name in pgx.available_envs() if name.startswith("minatar")))
-NAMES = (*_GAMES, "go_9x9", "go_19x19", "hex", *_ALONE)
 REFUSED = {
     "backgammon": "it has dice, which a search would foresee",
     **dict.fromkeys(
@@ -43,6 +42,7 @@ REFUSED = {
         "each player's hand is hidden, and a search would see it",
     ),
 }
+NAMES = (*_GAMES, "go_9x9", "go_19x19", "hex", *_ALONE, *REFUSED)
 
 _in_32_bits = jax.enable_x64(False)  # pgx mixes its types under `jax_enable_x64`
 
