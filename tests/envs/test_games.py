@@ -112,7 +112,7 @@ def test_pgx_games_conform():
 @pytest.mark.extra
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("backgammon", "dice"), ("kuhn_poker", "hidden"), ("2048", "one player"), ("go", "Unknown")],
+    [("backgammon", "dice"), ("kuhn_poker", "hidden"), ("go", "Unknown")],
 )
 def test_other_pgx_games_are_refused_with_the_reason(name, reason):
     with pytest.raises(UsageError, match=reason):

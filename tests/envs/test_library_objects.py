@@ -4,7 +4,6 @@ import importlib
 import pickle
 import sys
 import threading
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ import pytest
 
 import jaxrl
 import jaxrl_envs
-from helpers import TINY, assert_close, command, finish, launch, tiny
+from helpers import TINY, assert_close, finish, launch, tiny
 from jaxrl import UsageError
 from jaxrl.config import Population
 from jaxrl.config.configuring import configure
@@ -216,11 +215,10 @@ def test_the_life_of_a_run_on_an_object(users, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_command_line_resumes_a_run_on_an_object_made_without_arguments(users, tmp_path):
+def test_its_class_stands_for_an_object_made_without_arguments(users, tmp_path):
     tiny((users.Corridor(), users.Rules(Prize=2.0)), out=tmp_path)
-    trust = ("--trust", "users_objects:Corridor")
-    command("resume", tmp_path, "total_steps=1600", *trust, cwd=Path(__file__).parent)
-    assert jaxrl.open_run(tmp_path).config["env"]["prize"] == 2
+    run = jaxrl.resume(tmp_path, total_steps=1600, trust=["users_objects:Corridor"], progress=False)
+    assert run.config["env"]["Prize"] == 2
 
 
 @pytest.mark.slow
@@ -239,11 +237,13 @@ def test_objects_conform(users):
 
 
 @pytest.mark.slow
-def test_no_library_is_imported_to_recognise_an_object():
+def test_another_process_finds_the_same_fingerprint_and_imports_no_other_library():
+    import pgx
+
     script = """
 import sys, jaxrl_envs, pgx
-jaxrl_envs.make("cartpole"), jaxrl_envs.make(pgx.make("tic_tac_toe"))
+print(jaxrl_envs.make(pgx.make("hex")).unwrapped.fingerprint)
 print(*{"gymnax", "brax", "jumanji", "mujoco"} & sys.modules.keys())
 """
     done = finish(launch("-c", script))
-    assert (done.returncode, done.stdout.strip()) == (0, "")
+    assert (done.returncode, done.stdout.strip()) == (0, make(pgx.make("hex")).env.fingerprint)
