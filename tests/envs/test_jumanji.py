@@ -42,7 +42,8 @@ def test_steps_are_jumanjis_but_for_the_time_limit(jumanji):
     theirs = jumanji.make("Snake-v1", num_rows=3, num_cols=3, time_limit=3)
     ours, raw = beside_theirs(env, theirs, 24, lambda key, _: env.action_space.sample(key, (8,)))
     assert_close(ours.next_observation, as_plain(raw.observation))
-    assert_close((ours.reward, ours.next_legal), (raw.reward, raw.observation.action_mask))
+    assert_close(ours.reward, raw.reward)
+    assert (ours.next_legal == raw.observation.action_mask)[~ours.terminated].all()
     assert ((ours.terminated | ours.truncated) == raw.last()).all()
 
     was_legal = np.take_along_axis(ours.observation["action_mask"], ours.action[..., None], -1)
@@ -61,6 +62,8 @@ def test_a_mask_covers_joint_actions_or_has_a_row_for_each_agent(jumanji):
         state.inner.observation["action_mask"] = mask
         joint = mask if name == "Minesweeper-v0" else np.outer(*mask)
         assert (env.legal_actions(state) == joint.ravel()).all()
+        state.inner.observation["action_mask"] = np.zeros_like(mask)
+        assert env.legal_actions(state).all()  # where nothing is legal, anything passes the turn
 
 
 def test_what_is_refused_and_no_download_begins(jumanji, monkeypatch):

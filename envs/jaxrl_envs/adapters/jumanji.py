@@ -77,6 +77,8 @@ class Jumanji(Adapter):
         if not (kind := _form(self).mask):
             return None
         mask = jnp.asarray(state.observation["action_mask"], bool)
+        # FlatPack and MMST go on when nothing is legal, and any action then passes the turn.
+        mask |= ~mask.any(axis=-1 if kind == "each" else None, keepdims=True)
         return tuple(mask) if kind == "each" else mask
 
     def measures(self, state: Seen) -> dict[str, Any]:
