@@ -23,7 +23,7 @@ class _View(NamedTuple):
 
 
 def draw(model: Any, pose: dict[str, Any]) -> np.ndarray:
-    """From above if they move in a level plane, and otherwise from the side."""
+    """From above if they are weightless or move in a level plane, and otherwise from the side."""
     data, view = _placed(model, pose), _view(model)
     canvas, centre = drawing.Canvas(_WIDTH, _HEIGHT), view.centre.copy()
     if not np.isfinite(data.geom_xpos).all():  # the simulation has blown up
@@ -41,7 +41,8 @@ def draw(model: Any, pose: dict[str, Any]) -> np.ndarray:
         x = pixel((metre, 0, 0))[0]
         canvas.line((x, level), (x, level + 8), 2, drawing.FAINT)
     for index in _drawn(model):
-        body, size, shape = model.geom_bodyid[index], model.geom_size[index], model.geom_type[index]
+        body, size = model.geom_bodyid[index], model.geom_size[index]
+        shape = _SHAPE(model.geom_type[index])
         middle, axes = data.geom_xpos[index], data.geom_xmat[index].reshape(3, 3)
         colour = (drawing.ORANGE, drawing.BLUE)[body % 2] if body else drawing.FAINT
         if shape in (_SHAPE.mjGEOM_BOX, _SHAPE.mjGEOM_MESH):
@@ -78,7 +79,9 @@ def _view(model: Any) -> _View:
     data, drawn = _placed(model, {}), _drawn(model)
     kinds, is_upright = model.jnt_type, np.abs(data.xaxis[:, 2]) > 0.5
     slides, hinges = kinds == _JOINT.mjJNT_SLIDE.value, kinds == _JOINT.mjJNT_HINGE.value
-    up = 1 if np.all((slides & ~is_upright) | (hinges & is_upright)) else 2
+    is_off = model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_GRAVITY.value
+    has_weight = model.opt.gravity.any() and not is_off
+    up = 2 if has_weight and not np.all((slides & ~is_upright) | (hinges & is_upright)) else 1
     roams = (kinds == _JOINT.mjJNT_FREE.value) | (slides & (model.jnt_limited == 0))
     # What roams is followed only if it is the body that is driven, and not a ball or a target.
     roots = model.body_rootid[model.jnt_bodyid]
@@ -88,7 +91,7 @@ def _view(model: Any) -> _View:
     centre = data.subtree_com[follows].copy() if follows else data.xanchor[0].copy()
     distances = np.linalg.norm(data.geom_xpos[drawn] - centre, axis=1) + model.geom_rbound[drawn]
     reach = max(distances.max(initial=0), 1e-3)
-    travel = np.abs(model.jnt_range[slides & (roots == driven)]).max(initial=0)
+    travel = np.abs(model.jnt_range[slides & ~roams & (roots == driven)]).max(initial=0)
     if follows and up == 2:  # the floor stays in view
         reach = max(reach, abs(centre[2]))
         centre[2] = 0.9 * reach
