@@ -5,7 +5,7 @@ import copyreg
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,11 +24,17 @@ from jaxrl_envs.spaces import Box, Dict, Discrete, Space, as_plain, map_parts
 LONG = 10_000  # steps: the time limit of a task that has none, and that good play prolongs
 
 
-class _Made(type(Env)):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(Env)
+
+
+class _Made(ModelMetaclass):
     """Pickle looks a class up in its module, where those that `subclass` makes are not."""
 
 
-copyreg.pickle(_Made, lambda kind: kind.recipe or kind.__qualname__)
+copyreg.pickle(_Made, lambda kind: vars(kind).get("recipe") or kind.__qualname__)
 
 
 class Adapter(Env, metaclass=_Made):

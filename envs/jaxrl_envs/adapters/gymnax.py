@@ -131,7 +131,8 @@ def factory_of(snapshot: Snapshot) -> type[Gymnax]:
 
 def _settings(env: Any, params: Any) -> dict[str, Any]:
     """Each number among the parameters. A float is traced, unless a space depends on it."""
-    settings, usual = {}, _fields(env.default_params)
+    settings: dict[str, Any] = {}
+    usual = _fields(env.default_params)
     for name, value in _fields(params).items():
         if type(value) is int and type(usual.get(name)) is float:
             value = float(value)
@@ -146,7 +147,7 @@ def _settings(env: Any, params: Any) -> dict[str, Any]:
 
 def _can_be_traced(env: Any, params: Any, name: str) -> bool:
     other = _replaced(params, {name: getattr(params, name) + 1})
-    is_leaf = jax.tree.structure(other) == jax.tree.structure(params) != jax.tree.structure(0)
+    is_leaf = any(leaf is getattr(other, name) for leaf in jax.tree.leaves(other))
     return is_leaf and _shaping(env, other) == _shaping(env, params)
 
 

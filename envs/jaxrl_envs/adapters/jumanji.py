@@ -167,7 +167,7 @@ def _form(adapter: Jumanji) -> _Form:
 def _bounds(spec: Any) -> Any:
     """Never as classes: a `DiscreteArray` is often a count, or −1 where an episode starts."""
     if isinstance(spec, specs.BoundedArray):
-        return Box(np.min(spec.minimum), np.max(spec.maximum))
+        return Box(np.asarray(spec.minimum).min(), np.asarray(spec.maximum).max())
     return {name: _bounds(part) for name, part in spec._specs.items()}
 
 
@@ -222,5 +222,6 @@ def _viewed(env: Any, state: Any) -> np.ndarray | None:
     if not figures:
         return None
     figures[0].set_dpi(_PIXELS / max(figures[0].get_size_inches()))
-    (canvas := FigureCanvasAgg(figures[0])).draw()
+    canvas: Any = FigureCanvasAgg(figures[0])
+    canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]

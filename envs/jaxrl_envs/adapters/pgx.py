@@ -205,6 +205,6 @@ def _make(name: str) -> Any:
 
 @functools.cache
 @_in_32_bits
-def _example(adapter: type[Pgx]) -> Any:
+def _example(adapter: Any) -> Any:
     game = _game(adapter)
     return jax.eval_shape(lambda: game.init(jax.random.PRNGKey(0)))

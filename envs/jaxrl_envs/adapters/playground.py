@@ -42,8 +42,7 @@ class Playground(physics.Physics):
         return self._env.mj_model, {name: getattr(state.data, name) for name in fields}
 
 
-def refused() -> dict[str, str]:
-    """Loading any of these would clone a repository, unless that is there already."""
+def _refused() -> dict[str, str]:
     cause = (
         "its robot is in MuJoCo Menagerie, which Playground would download. To fetch that "
         'yourself, run: python -c "from mujoco_playground._src import mjx_env; '
@@ -55,7 +54,7 @@ def refused() -> dict[str, str]:
 
 @functools.cache
 def factory(name: str) -> type[Playground]:
-    if name != (proper := common.spelt("Playground", name, NAMES, refused())):
+    if name != (proper := common.spelt("Playground", name, NAMES, _refused())):
         return factory(proper)
     config = registry.get_default_config(name)
     settings = common.options(

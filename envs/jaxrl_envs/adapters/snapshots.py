@@ -11,6 +11,7 @@ import io
 import pickle
 import sys
 import types
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ class Snapshot:
     def _read_array(self, array: Any) -> None:
         if isinstance(array, jax.Array):
             self._shared[id(array)] = array
-            is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+            is_key = jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
             with jax.ensure_compile_time_eval():
                 array = np.asarray(jax.random.key_data(array) if is_key else array)
         self._rest.update(str(array.dtype).encode() + array.tobytes())
@@ -103,7 +104,7 @@ class Snapshot:
 
     def _parts(self, thing: Any) -> list[Any] | None:
         """What it holds, or None if that cannot be seen."""
-        if isinstance(thing, type | types.ModuleType | types.CodeType):
+        if isinstance(thing, type | types.ModuleType | types.CodeType) or type(thing) is object:
             self._identify(thing)
             return []
         if isinstance(thing, types.FunctionType):  # a constructor makes its closures anew
@@ -116,11 +117,11 @@ class Snapshot:
         if isinstance(thing, functools.partial):
             return [thing.func, thing.args, thing.keywords]
         kind = type(thing)
-        if isinstance(thing, dict):
+        if isinstance(thing, Mapping):
             return [kind, *(part for item in thing.items() for part in item)]
         if isinstance(thing, list | tuple | set | frozenset):
             return [kind, *(thing if isinstance(thing, list | tuple) else sorted(thing, key=repr))]
-        is_opaque = _OPAQUE & {kind.__module__, kind.__module__.partition(".")[0]} - {"__main__"}
+        is_opaque = _OPAQUE & {kind.__module__, kind.__module__.partition(".")[0]}
         if callable(thing) and is_opaque:  # a jitted function, which pickles as only its name
             self._identify(thing)
             return [getattr(thing, "__wrapped__", None)]
