@@ -36,7 +36,7 @@ def build(
 
     Args:
         algorithm: A built-in name, `module:factory`, an `Agent` or its class.
-        environment: A built-in name, `module:factory`, an `Env` or its factory.
+        environment: A name, `module:factory`, an `Env` or a library's own object, or a factory.
         preset: The tuned settings to start from, if not the default ones.
         env_params: The environment's parameters.
         **settings: All else that `jaxrl config` lists. Numbers may be traced.

@@ -38,7 +38,7 @@ def train(
 
     Args:
         algorithm: A built-in name, `module:factory`, an `Agent` or its class.
-        environment: A built-in name, `module:factory`, an `Env` or its factory.
+        environment: A name, `module:factory`, an `Env` or a library's own object, or a factory.
         out: The run folder, which must not hold anything yet. Without one, nothing outlasts the
             run that is returned.
         env_params: The environment's parameters.

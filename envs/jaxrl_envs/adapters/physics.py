@@ -62,9 +62,11 @@ class Physics(Adapter):
     def step(self, key: jax.Array, state: Adapted, action: jax.Array) -> Step:
         before = jax.tree.map(lambda leaf: leaf, state.inner)  # they change dictionaries in place
         after = self._env.step(before, action)
-        done, is_late = after.done > 0, after.info.get("truncation", 0) > 0
-        adapted = common.like(state, self._adapted(after))
-        return Step(adapted, after.reward, done & jnp.logical_not(is_late), done)
+        step = Step(common.like(state, self._adapted(after)), after.reward, after.done > 0)
+        if "truncation" not in after.info:
+            return step
+        is_late = after.info["truncation"] > 0  # an EpisodeWrapper beneath a user's own says so
+        return step._replace(terminated=step.terminated & ~is_late, truncated=step.terminated)
 
     def observe(self, state: Adapted) -> Any:
         return state.observation
