@@ -122,9 +122,9 @@ class Snapshot:
         if isinstance(thing, list | tuple | set | frozenset):
             return [kind, *(thing if isinstance(thing, list | tuple) else sorted(thing, key=repr))]
         is_opaque = _OPAQUE & {kind.__module__, kind.__module__.partition(".")[0]}
-        if callable(thing) and is_opaque:  # a jitted function, which pickles as only its name
+        if is_opaque and hasattr(thing, "__wrapped__"):  # a jitted function, known by identity
             self._identify(thing)
-            return [getattr(thing, "__wrapped__", None)]
+            return [thing.__wrapped__]
         if (is_opaque and kind is not types.SimpleNamespace) or not kind.__dictoffset__:
             return None
         lazy = functools.cached_property  # whose value is there only once it has been asked for
