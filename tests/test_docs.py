@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 QUICK = ["tutorial.md", "migrating.md", "environments.md", "extending.md", "export.md"]
 QUICK += ["sweeps.md", "jobs.md", "settings.md", "spaces.md"]
-SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md"]
+SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md", "libraries.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
 # These need a cluster, or are run by test_experiments.py, or have no examples.
 OTHERS = ["scale.md", "experiments.md", "performance.md"]

@@ -80,6 +80,9 @@ def check_shapes(env: Env) -> None:
     given, promised = _type(observation), _type(map_parts(lambda part: part, seen))
     fault = f"observe gives {given}, but observation_space says {promised}"
     _require(given == promised, env, fault)
+    fault = f"a mask can cover at most {numbering.MAX_ACTIONS:,} joint actions"
+    is_small = isinstance(actions, Discrete) or numbering.size(actions) <= numbering.MAX_ACTIONS
+    _require(legal is None or is_small, env, fault)
     fault = f"legal_actions must give a bool per discrete action, not {_type(legal)}"
     _require(legal is None or _type(legal) == f"bool[{numbering.size(actions)}]", env, fault)
     _require(isinstance(measures, dict), env, f"measures must give a dict, not {_type(measures)}")

@@ -13,6 +13,8 @@ import numpy as np
 
 from jaxrl_envs.spaces import ArraySpace, Classes, Discrete, Space, parts
 
+MAX_ACTIONS = 2**16  # joint ones, as each takes an output and a place in a mask
+
 
 def size(space: Space) -> float:
     """How many values it has: a whole number, or infinity if that is beyond 2⁶²."""
@@ -20,6 +22,9 @@ def size(space: Space) -> float:
         return math.inf
     sizes = np.concatenate([sizes_of(part).ravel() for part in parts(space).values()])
     return math.prod(map(int, sizes)) if np.log2(sizes).sum() < 62 else math.inf
+
+
+MAX_ACTIONS = 2**16  # joint ones, as each takes an output and a place in a mask
 
 
 def sizes_of(space: ArraySpace) -> np.ndarray:
@@ -72,7 +77,7 @@ def flat_mask(space: ArraySpace, legal: Any, leading: tuple[int, ...] = ()) -> A
 
     What fits neither form is left as it is, for a check to name.
     """
-    if legal is None or isinstance(space, Discrete) or size(space) == math.inf:
+    if legal is None or isinstance(space, Discrete) or size(space) > MAX_ACTIONS:
         return legal
     sizes = tuple(map(int, sizes_of(space).ravel()))
     if isinstance(legal, tuple | list) and [*map(np.shape, legal)] == [

@@ -14,13 +14,13 @@ from jaxrl.learning.episodes import Episodes, play_alone
 from jaxrl.learning.loops import Actor, Collected, Metrics
 from jaxrl.search.opponents import Player
 from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number, numbering
+from jaxrl_envs.numbering import MAX_ACTIONS
 from jaxrl_envs.settings import Settings
 from jaxrl_envs.spaces import ArraySpace
 from jaxrl_envs.wrappers import has_legal_actions
 
 Behaviour = Callable[..., jax.Array]  # from a key, observations and any mask, to actions
 
-MAX_ACTIONS = 2**16  # of a joint space, as each takes an output of its own
 MAX_STEPS_PER_ITERATION = 2**29  # with replay's capacity, it keeps indices within 32 bits
 
 

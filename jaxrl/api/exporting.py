@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxrl import files
-from jaxrl.agents.agent import MAX_ACTIONS
 from jaxrl.api.inspection import Source, open_run
 from jaxrl.engine.acting import needs_legal
 from jaxrl.netjs import writing
-from jaxrl_envs import UsageError, numbering
+from jaxrl_envs import UsageError
 from jaxrl_envs.errors import require_extra, unknown
 
 FORMATS = {"stablehlo": "stablehlo", "onnx": "onnx", "netjs": "js"}  # and the usual suffix of each
@@ -43,7 +44,7 @@ def export(
     run, member = open_run(path, trust=trust).choose(member)
     policy = run.policy(member, snapshot)
     policy.require_finite()
-    if legal and (format == "netjs" or numbering.size(policy.agent.action_space) > MAX_ACTIONS):
+    if legal and (format == "netjs" or np.issubdtype(policy.agent.action_space.dtype, np.floating)):
         raise UsageError("legal is for a policy with discrete actions, as stablehlo or onnx.")
     # A submission also says how far its cars see. The other formats need no environment.
     if format == "netjs":

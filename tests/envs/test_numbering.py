@@ -114,3 +114,16 @@ def test_a_fault_is_named(method, gives, message):
     faulty = type("Faulty", (Nested,), {method: lambda *_: gives, "__module__": __name__})
     with pytest.raises(ConformanceError, match=message):
         check_shapes(jaxrl_envs.make(faulty))
+
+
+def test_a_mask_over_too_many_joint_actions_is_refused_before_it_is_made():
+    class Crowd(Constant):
+        @property
+        def action_space(self):
+            return MultiDiscrete([21] * 10)
+
+        def legal_actions(self, state):
+            return (jnp.ones(21, bool),) * 10
+
+    with pytest.raises(ConformanceError, match="at most 65,536 joint actions"):
+        jaxrl_envs.check(Crowd)
