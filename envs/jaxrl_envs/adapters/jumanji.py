@@ -15,6 +15,7 @@ from jaxrl_envs.adapters.snapshots import Snapshot
 from jaxrl_envs.animation import Animation
 from jaxrl_envs.env import Step
 from jaxrl_envs.errors import UsageError, require_extra
+from jaxrl_envs.numbering import MAX_ACTIONS
 from jaxrl_envs.spaces import ArraySpace, Box, Discrete, MultiDiscrete, Space
 
 require_extra("tree", "jumanji")  # Jumanji imports dm-tree without asking for it
@@ -26,7 +27,7 @@ from jumanji.viewer import MatplotlibViewer  # noqa: E402
 NAMES = tuple(sorted(jumanji.registered_environments()))
 REFUSED = {"Sokoban-v0": "it downloads its levels when it is made"}
 _TRAINING = wrappers.AutoResetWrapper, wrappers.VmapWrapper, wrappers.VmapAutoResetWrapper
-_MOST_JOINT_ACTIONS = 2**16
+
 _PIXELS = 480
 
 
@@ -192,10 +193,10 @@ def _actions(name: str, env: Any, mask: Any) -> tuple[ArraySpace, Any]:
                 f"The action_mask of {name} has shape {list(mask.shape)}, which fits neither its "
                 f"joint actions, {sizes.tolist()}, nor one row for each part of an action."
             )
-    if kind == "each" and (joint := math.prod(sizes.tolist())) > _MOST_JOINT_ACTIONS:
+    if kind == "each" and (joint := math.prod(sizes.tolist())) > MAX_ACTIONS:
         raise UsageError(
             f"{name} is not supported: its {len(sizes)} agents have {joint:,} joint actions, and "
-            f"a mask of legal ones can cover {_MOST_JOINT_ACTIONS:,}."
+            f"a mask of legal ones can cover {MAX_ACTIONS:,}."
         )
     return MultiDiscrete(sizes, low) if spec.shape else Discrete(int(sizes), int(low)), kind
 
