@@ -25,6 +25,12 @@ def _set_up():
     devices.set_up()
 
 
+@pytest.fixture
+def _full_precision():
+    with jax.default_matmul_precision("highest" if jax.default_backend() != "cpu" else None):
+        yield
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cpu") and jax.default_backend() != "cpu":
         pytest.skip("needs several CPU devices, or their exact arithmetic")

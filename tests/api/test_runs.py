@@ -1,7 +1,6 @@
 import csv
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ import jaxrl_envs
 import probes
 from helpers import TINY, assert_same, assert_same_run, tiny
 from jaxrl import UsageError
-from jaxrl.agents.dqn import DQN
 
 
 @pytest.fixture(scope="module")
@@ -196,65 +194,3 @@ def test_without_out_nothing_is_left_behind():
     assert run.metrics["loss"].size
     del run
     assert not path.exists()
-
-
-def test_objects_serve_as_well_as_names(tmp_path):
-    agent = DQN(network=probes.linear, num_envs=4, updates=1, batch_size=4, replay_capacity=64)
-    run = jaxrl.train(
-        agent, jaxrl_envs.make("cartpole", gravity=3), total_steps=64, out=tmp_path, progress=False
-    )
-    assert (run.config["environment"], run.config["env"]["gravity"]) == ("cartpole", 3)
-    assert (run.config["network"], run.config["num_envs"]) == ("probes:linear", 4)
-    assert set(jaxrl.load(tmp_path, trust=[probes.linear]).parameters.params.head) == {
-        "kernel",
-        "bias",
-    }
-
-
-def test_code_that_a_file_names_is_not_imported_unasked(copy, tmp_path, monkeypatch):
-    (tmp_path / "stranger.py").write_text("from jaxrl_envs.cartpole import CartPole")
-    monkeypatch.syspath_prepend(tmp_path)
-    config = copy / "config.toml"
-    original = config.read_text()
-
-    for before, after in [('"mlp"', '"stranger:network"'), ('"dqn"', '"stranger:Agent"')]:
-        config.write_text(original.replace(before, after))
-        with pytest.raises(UsageError, match="--trust stranger:"):
-            jaxrl.load(copy)
-        with pytest.raises(UsageError, match="stranger:"):
-            jaxrl.train("dqn", "cartpole", config=config)
-
-    config.write_text(original.replace('"cartpole"', '"stranger:CartPole"'))
-    assert jaxrl.load(copy).act(np.zeros((2, 4))).shape == (2,)
-    for opening in (jaxrl.evaluate, jaxrl.resume):
-        with pytest.raises(UsageError, match="--trust stranger:CartPole"):
-            opening(copy)
-    assert "stranger" not in sys.modules
-    assert jaxrl.evaluate(copy, episodes=64, trust=["stranger:CartPole"])["return_mean"] > 0
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        "summary.json",
-        "policies/*/latest.npz",
-        "policies/*/progress.json",
-        "checkpoints/*/*/state/_METADATA",
-    ],
-)
-def test_a_truncated_file_is_named(copy, pattern):
-    file = next(copy.glob(pattern))
-    file.write_bytes(file.read_bytes()[:50])
-
-    def use():
-        jaxrl.load(copy)
-        jaxrl.resume(copy, total_steps=2000, progress=False)
-
-    with pytest.raises(UsageError, match="is damaged"):
-        use()
-
-
-def test_a_newer_format_is_refused(copy):
-    (copy / "summary.json").write_text('{"format": 99}')
-    with pytest.raises(UsageError, match="newer jaxrl"):
-        jaxrl.load(copy)

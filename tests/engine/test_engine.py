@@ -216,3 +216,24 @@ def test_short_memory_makes_waves_and_changes_no_result(monkeypatch):
     tight = tiny(seeds=3)
     assert [wave.size for wave in tight.folder.progress()] == [1, 1, 1]
     assert_same([p.parameters for p in roomy.policies], [p.parameters for p in tight.policies])
+
+
+@pytest.mark.cpu
+def test_blocks_of_iterations_change_no_result(monkeypatch):
+    each = member()
+
+    def trained(block):
+        monkeypatch.setattr("jaxrl.engine.program._block", lambda agent: block)
+        compiled = Program(each.signature(), ALONE, 4)
+        compiled.compile(["init", "learn"])
+        placed = compiled.place([each.as_arrays()])
+        state, _ = compiled.advance(placed, compiled.init(placed), Chunk(0, 3, 40, True))
+        return jax.device_get(compiled.advance(placed, state, Chunk(3, 40, 40, False)))
+
+    assert_same(trained(16), trained(1))
+
+
+def test_a_deterministic_run_repeats():
+    first, second = (tiny(deterministic_gpu=True).policy().parameters for _ in range(2))
+    assert_same(first, second)
+    assert devices.compiler_options(False, deterministic=True)["xla_gpu_deterministic_ops"]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import jaxrl
-from helpers import TINY
+from helpers import TINY, tiny
 from jaxrl import UsageError
 
 DAMAGE = {
@@ -71,3 +71,40 @@ def test_metrics_as_a_spreadsheet_leaves_them(sweep, tmp_path):
     (folder / "metrics.csv").write_text("\n".join([header, first, "n/a" + first[1:]]))
     with pytest.raises(UsageError, match="line 3: member is 'n/a', not a whole number"):
         jaxrl.open_run(folder).metrics  # noqa: B018
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return tiny(out=tmp_path_factory.mktemp("run"), seeds=2, seed=7, snapshot_every=640)
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run.path, tmp_path / "copy")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "summary.json",
+        "policies/*/latest.npz",
+        "policies/*/progress.json",
+        "checkpoints/*/*/state/_METADATA",
+    ],
+)
+def test_a_truncated_file_is_named(copy, pattern):
+    file = next(copy.glob(pattern))
+    file.write_bytes(file.read_bytes()[:50])
+
+    def use():
+        jaxrl.load(copy)
+        jaxrl.resume(copy, total_steps=2000, progress=False)
+
+    with pytest.raises(UsageError, match="is damaged"):
+        use()
+
+
+def test_a_newer_format_is_refused(copy):
+    (copy / "summary.json").write_text('{"format": 99}')
+    with pytest.raises(UsageError, match="newer jaxrl"):
+        jaxrl.load(copy)
