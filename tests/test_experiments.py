@@ -155,7 +155,7 @@ def lane_representations(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_quick_size_prints_what_its_runs_measured(name, tmp_path):
-    process = launch("-m", "experiments", name, "--quick", cwd=tmp_path, XLA_FLAGS="")
+    process = launch("-m", "experiments", name, "--quick", cwd=tmp_path)
     done = finish(process, seconds=1200)
     assert done.returncode == 0, done.stderr
     assert "| inconclusive (undertrained) |" in done.stdout

@@ -172,7 +172,9 @@ def test_a_submission_is_known_under_any_name(tmp_path, name):
 def test_eval_scores_a_file_with_a_window_as_the_original_does(tmp_path):
     """This network always speeds up, for which the original's median is 62.74 ± 0.28."""
     (tmp_path / "net.JS").write_text(SUBMISSION.replace("lanesSide = 1;", "lanesSide = one;"))
-    scores = json.loads(command("eval", tmp_path / "net.JS", "lanesSide=1", "--json").stdout)
+    scores = json.loads(
+        command("eval", tmp_path / "net.JS", "lanesSide=1", "--json", XLA_FLAGS="").stdout
+    )
     assert (scores["episodes"], scores["cars"]) == (500, 11)
     assert scores["median_mph"] == pytest.approx(62.74, abs=1.2)
 

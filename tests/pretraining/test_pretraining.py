@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import jax
@@ -10,7 +9,6 @@ import jaxrl
 import jaxrl_envs
 from helpers import assert_same, assert_same_run
 from jaxrl import UsageError
-from jaxrl.engine import devices
 from jaxrl_envs.lane import Lane
 
 pytestmark = pytest.mark.slow
@@ -32,17 +30,6 @@ DRIVER = CAMERA | {
     "replay_capacity": 64,
     "eval_episodes": 2,
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _usual_code_generator():
-    """The older one, which conftest.py asks for, takes many minutes to compile pretraining."""
-    usual = devices.compiler_options
-    with pytest.MonkeyPatch.context() as patch:
-        if "fusion_emitters=false" in os.environ.get("XLA_FLAGS", "") and devices.on_cpu():
-            option = {"xla_cpu_use_fusion_emitters": True}
-            patch.setattr(devices, "compiler_options", lambda *given: usual(*given) | option)
-        yield
 
 
 @pytest.fixture(scope="module")
