@@ -43,7 +43,7 @@ def run(request):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("format", ["stablehlo", pytest.param("onnx", marks=pytest.mark.extra)])
+@pytest.mark.parametrize("format", RUNNERS)
 def test_an_export_acts_alike_in_a_process_without_jaxrl(run, format, tmp_path):
     policy, file = run.policy(), jaxrl.export(run, tmp_path / "policy", format)
     observations = np.asarray(policy.agent.observation_space.sample(jaxrl_envs.key(0), (50,)))
@@ -62,7 +62,6 @@ np.save("actions.npy", np.concatenate([act(observations[:1]), act(observations[1
     np.testing.assert_allclose(actions, expected, atol=1e-4)
 
 
-@pytest.mark.extra
 def test_mistakes(tmp_path):
     def sorting(outputs):
         return nn.Sequential([nn.Dense(outputs), jnp.sort])
