@@ -69,7 +69,7 @@ def self_play(env, iterations, **settings):
         state, envs, _ = agent.step(key, *carry, Clock(iteration, 0.0))
         return (state, envs), None
 
-    start = agent.init(KEY), Batch.reset(env, KEY, 32)
+    start = jax.jit(lambda key: (agent.init(key), Batch.reset(env, key, 32)))(KEY)
     return jax.device_get(jax.lax.scan(iterate, start, np.arange(iterations))[0][0].replay)
 
 
@@ -121,7 +121,7 @@ def test_augmentation_turns_the_policy_with_the_board():
     replay, board = jax.eval_shape(agent.init, KEY).replay, np.zeros((1, 1, 3, 3, 2), np.uint8)
     board[0, 0, 0, :2, 0] = 1
     replay = type(replay)(board, np.eye(9)[2][None, None], *np.zeros((3, 1, 1)))
-    seen, weights, _ = agent.draw_batch(KEY, jax.device_put(replay), 1)
+    seen, weights, _ = jax.jit(agent.draw_batch)(KEY, replay, 1)
     lines = np.array(seen[..., 0] + weights.reshape(-1, 3, 3))
     assert (np.maximum(lines.sum(axis=1), lines.sum(axis=2)).max(axis=1) == 3).all()
     assert len(np.unique(np.array(seen), axis=0)) == 8

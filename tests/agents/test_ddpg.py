@@ -26,7 +26,7 @@ RNG = np.random.default_rng(0)
 def made(env=None, **settings):
     agent = DDPG(**{"replay_capacity": 1, "hidden": (8, 8)} | settings)
     agent = agent.for_env(env) if env else agent.for_spaces(Box(-9, 9, (3,)), Box(0, 4, (1,)))
-    return agent, agent.init(KEY)
+    return agent, jax.jit(agent.init)(KEY)
 
 
 def batch(size=64):
@@ -37,6 +37,7 @@ def batch(size=64):
     )
 
 
+@jax.jit
 def learn(agent, learner, samples, rate):
     shape = (-1, agent.policy_delay, len(samples.reward) // agent.updates)
     drawn = samples, jnp.zeros_like(samples.action)
@@ -56,7 +57,7 @@ def test_twin_targets_with_smoothing_by_hand():
         actor=linear(0, 0, 0, bias=np.arctanh(0.9)), critics=critics
     )
     sample = batch()
-    targets = agent.targets(START, target, sample, 100 * jax.random.normal(KEY, (64, 1)))
+    targets = jax.jit(agent.targets)(START, target, sample, 100 * jax.random.normal(KEY, (64, 1)))
     action = (
         (targets - sample.reward) / sample.discount - sample.next_observation[:, :2].min(axis=1)
     ) / 2
@@ -77,9 +78,10 @@ def test_both_gradients_by_hand():
     inputs = np.hstack([sample.observation, sample.action / 2 - 1])
     weights = np.array([1, 0, 0, 3])
     gradient = 2 * (inputs @ weights - sample.reward) @ inputs / 64 + 0.1 * weights
-    after = agent.update_critics(1.0, START, learner, (sample, sample.action))[0].online.unpack()
+    after = jax.jit(agent.update_critics)(1.0, START, learner, (sample, sample.action))
+    after = after[0].online.unpack()
     assert_close(after.critics[0].params["kernel_0"][0], weights - gradient, 1e-4)
-    after = agent.update_actor(1.0, START, learner, sample)[0].online.unpack()
+    after = jax.jit(agent.update_actor)(1.0, START, learner, sample)[0].online.unpack()
     assert_close(after.actor.params["kernel_0"][0], 0.5 * 3 * sample.observation.mean(axis=0))
     assert_same(after.critics, online.critics)
 
@@ -94,7 +96,7 @@ def test_the_policy_and_the_targets_wait_for_the_delay():
 
 def test_batch_normalisation_acts_with_running_statistics_and_aims_with_the_batchs():
     agent, state = made(batch_norm=True, action_layer=1, updates=600, normalize_observations=False)
-    learner = jax.jit(learn)(agent, state.learner, batch(600 * 32), 5e-3)
+    learner = learn(agent, state.learner, batch(600 * 32), 5e-3)
     online, target = learner.online.unpack(), learner.target.unpack()
     for head in (online.actor, online.critics[0], target.actor):
         assert_close(
@@ -109,33 +111,31 @@ def test_batch_normalisation_acts_with_running_statistics_and_aims_with_the_batc
 
     sample, policy = batch(), agent.policy(state._replace(learner=learner))
     first = jax.tree.map(lambda x: x[:1], sample)
-    assert_close(
-        agent.act(policy, first.observation), agent.act(policy, sample.observation)[:1], 1e-2
-    )
+    act, targets = jax.jit(agent.act), jax.jit(agent.targets)
+    assert_close(act(policy, first.observation), act(policy, sample.observation)[:1], 1e-2)
     first = state.learner.target
     stale = learner.target._replace(
         actor_statistics=first.actor_statistics, critic_statistics=first.critic_statistics
     )
-    aimed = (agent.targets(START, x, sample, sample.action) for x in (target, stale.unpack()))
+    aimed = (targets(START, x, sample, sample.action) for x in (target, stale.unpack()))
     assert_close(*aimed, 1e-6)
 
 
 def test_several_critics_as_one_product_equal_each_alone():
     agent, state = made(critics=3, batch_norm=True, action_layer=1, output_init=1.0)
     critics, sample = state.learner.online.unpack().critics, batch()
-    inputs = sample.observation, sample.action, START.mean
-    values, statistics = agent.heads.critics(critics, *inputs)
+    apply = jax.jit(agent.heads.critics, static_argnums=3)
+    inputs = sample.observation, sample.action, lambda x: x
+    values, statistics = apply(critics, *inputs)
     for i, critic in enumerate(critics):
-        assert_close(
-            (values[i : i + 1], statistics[i : i + 1]), agent.heads.critics((critic,), *inputs)
-        )
+        assert_close((values[i : i + 1], statistics[i : i + 1]), apply((critic,), *inputs))
 
 
 def test_batch_normalisation_does_not_magnify_a_feature_that_never_varied():
     agent, state = made(batch_norm=True, updates=1500, normalize_observations=False)
     samples = batch(1500 * 8)
     samples = samples._replace(observation=samples.observation.at[:, 0].set(0.3))
-    learner = jax.jit(learn)(agent, state.learner, samples, 0.0)
+    learner = learn(agent, state.learner, samples, 0.0)
     assert learner.online.actor_statistics["variance_inputs"][0] == 1
 
 
@@ -180,7 +180,7 @@ def test_actions_scale_to_asymmetric_bounds(settings):
 
 def test_the_papers_preset_has_the_papers_networks():
     agent = configure("ddpg", "pendulum", {"replay_capacity": 1}, preset="paper").agent
-    online = agent.init(KEY).learner.online.unpack()
+    online = jax.jit(lambda key: agent.init(key).learner.online.unpack())(KEY)
     actor, critic = online.actor.params, online.critics[0].params
     assert [actor[f"kernel_{i}"].shape for i in range(3)] == [(400, 3), (300, 400), (1, 300)]
     assert [critic[f"kernel_{i}"].shape for i in range(3)] == [(400, 3), (300, 401), (1, 300)]
@@ -211,9 +211,8 @@ def test_the_cpus_convolution_equals_xlas(size, stride):
     )
 
     def value_and_gradients(convolve):
-        return jax.value_and_grad(lambda *a: jnp.sin(convolve(*a, stride) / 9).sum(), (0, 1))(
-            x, kernel
-        )
+        both = jax.value_and_grad(lambda *a: jnp.sin(convolve(*a, stride) / 9).sum(), (0, 1))
+        return jax.jit(both)(x, kernel)
 
     with jax.default_matmul_precision("highest"):
         assert_close(

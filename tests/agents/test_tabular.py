@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -19,7 +20,9 @@ def test_many_visits_to_a_cell_act_like_visits_in_turn(visits, rate):
     rewards = jnp.linspace(0, 4, visits)
     zeros, ended = jnp.zeros(visits, jnp.int32), jnp.ones(visits, bool)
     steps = Transition(zeros, zeros, rewards, zeros, ended, ~ended)
-    after, _ = QLearning(learning_rate=rate).update(jnp.full((2, 2), 5.0), steps, START)
+    after, _ = jax.jit(QLearning.update)(
+        QLearning(learning_rate=rate), jnp.full((2, 2), 5.0), steps, START
+    )
     in_turn = 5.0
     for _ in range(visits):
         in_turn += rate * (float(rewards.mean()) - in_turn)

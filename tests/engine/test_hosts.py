@@ -59,6 +59,7 @@ def succeed(processes):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_run_on_two_hosts_outlives_the_loss_of_one(hosts, tmp_path, victim):
     settings = {"total_steps": 16_000, "checkpoint_every": 1600, "shards": 2, "seeds": 2}
+    settings["log_every"] = 320  # between hosts, a row takes far longer than an iteration
     folder = tmp_path / "run"
     processes = hosts("train", "dqn", "cartpole", *tiny_arguments(**settings), "--out", folder)
     wait_for(lambda: any(folder.glob("policies/*/progress.json")), processes[0])

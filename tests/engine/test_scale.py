@@ -36,14 +36,14 @@ def whole_and_sharded(update, batch):
         out_specs=jax.P(),
         check_vma=False,
     )
-    return update(jax.tree.map(jnp.asarray, batch), clock), jax.jit(sharded)(batch)
+    return jax.jit(update)(batch, clock), jax.jit(sharded)(batch)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_dqns_update_equals_the_single_device_update(optimizer):
     agent = DQN(hidden=(8,), optimizer=optimizer, max_grad_norm=1, replay_capacity=1)
     agent = agent.for_spaces(Box(-9, 9, (3,)), Discrete(2))
-    learner = agent.init(jaxrl_envs.key(0)).learner
+    learner = jax.jit(agent.init)(jaxrl_envs.key(0)).learner
     seen, after = RNG.normal(2, 3, (2, 32, 3)).astype(np.float32)
     batch = Sample(seen, RNG.integers(2, size=32), *RNG.random((2, 32), np.float32), after)
 
@@ -70,7 +70,7 @@ def test_ddpgs_update_does_too_with_batch_normalisation():
         replay_capacity=1,
     )
     agent = agent.for_spaces(Box(-9, 9, (3,)), Box(0, 1, (2,)))
-    learner = agent.init(jaxrl_envs.key(0)).learner
+    learner = jax.jit(agent.init)(jaxrl_envs.key(0)).learner
     seen, after = RNG.normal(2, 3, (2, 32, 3)).astype(np.float32)
     batch = Sample(seen, RNG.random((32, 2), np.float32), *RNG.random((2, 32), np.float32), after)
 

@@ -10,6 +10,10 @@ from jaxrl_envs import Batch, UsageError
 KEY = jaxrl_envs.key(0)
 
 
+def starts(env, games):
+    return jax.jit(jax.vmap(env.reset))(jax.random.split(KEY, games))
+
+
 def play(env, actions):
     """What is seen before each of [steps, games] actions, and what comes of it."""
 
@@ -18,8 +22,7 @@ def play(env, actions):
         seen = jax.vmap(lambda s: (env.observe(s), env.legal_actions(s), env.player(s)))(states)
         return step.state, (*seen, step.reward, step.score, step.terminated)
 
-    start = jax.vmap(env.reset)(jax.random.split(KEY, actions.shape[1]))
-    return jax.device_get(jax.jit(lambda: jax.lax.scan(move, start, actions)[1])())
+    return jax.device_get(jax.lax.scan(move, starts(env, actions.shape[1]), actions)[1])
 
 
 def random_games(env, games):
@@ -27,8 +30,7 @@ def random_games(env, games):
         action = search.random_action(key, env, states)
         return jax.vmap(lambda *x: env.step(key, *x).state)(states, action), action
 
-    start = jax.vmap(env.reset)(jax.random.split(KEY, games))
-    return jax.jit(lambda: jax.lax.scan(move, start, jax.random.split(KEY, env.max_steps))[1])()
+    return jax.lax.scan(move, starts(env, games), jax.random.split(KEY, env.max_steps))[1]
 
 
 def under_way(terminated):
@@ -49,7 +51,7 @@ def test_random_games_go_as_in_pgx(name):
         earned = after.rewards[jnp.arange(5000), state.current_player]
         return after, (state.observation, state.legal_action_mask, earned, after.terminated)
 
-    start = jax.vmap(game.init)(jax.random.split(jax.random.key(0), 5000))
+    start = jax.jit(jax.vmap(game.init))(jax.random.split(jax.random.key(0), 5000))
     theirs, going = jax.lax.scan(move, start, actions)[1], under_way(terminated)
     for mine, other in zip((observation, legal, reward, terminated), theirs, strict=True):
         np.testing.assert_array_equal(mine[going], np.asarray(other)[going])

@@ -127,9 +127,10 @@ def test_lane_poses_match_the_reference(tmp_path):
 
 def test_episodes_end_where_the_reference_does(tmp_path):
     for recorded, lane in recorded_maps(tmp_path):
+        track = track_of(lane)
+        is_road = jax.jit(lambda pose, t=track: t.is_road(robot.outline(pose)).all())
         for episode in recorded["episodes"]:
-            poses = Pose(*np.float32(episode["poses"]).T)
-            valid = track_of(lane).is_road(jax.vmap(robot.outline)(poses)).all(axis=1)
+            valid = np.array([is_road(Pose(*pose)) for pose in np.float32(episode["poses"])])
             assert valid[:-1].all()
             assert valid[-1] != episode["terminated"]
 

@@ -81,6 +81,7 @@ def test_epsilon_greedy_spreads_its_chance_over_all_actions():
     np.testing.assert_allclose(np.bincount(actions) / 60_000, [0.1, 0.8, 0.1], atol=0.006)
 
 
+@jax.jit(static_argnames="steps")
 def descended(settings, params, steps=4):
     params = optimizer.pack(settings, params)
     state = optimizer.init(settings, params)
@@ -120,7 +121,7 @@ def test_optimisers_equal_optaxs(settings, reference):
     ],
 )
 def test_muon_orthogonalises_matrices_however_small_the_network(shapes, least, orthogonalised):
-    params = [0.1 * jax.random.normal(KEY, shape) for shape in shapes]
+    params = [np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32) for shape in shapes]
     muon = descended(OptimizerSettings(optimizer="muon", muon_min_size=least), params, 1)
     adam = descended(OptimizerSettings(), params, 1)
     assert [

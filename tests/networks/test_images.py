@@ -17,7 +17,7 @@ IMAGES = np.random.default_rng(0).integers(50, size=(3, 2, 7, 9, 2), dtype=np.ui
 def test_a_stack_is_scaled_and_convolved_as_a_formula_says(high):
     space = Box(0, high, IMAGES.shape[1:], "uint8")
     agent = DQN(conv=((4, 3, 2),)).for_spaces(space, Discrete(2))
-    params, _ = agent.extractor.init(jaxrl_envs.key(0))
+    params, _ = jax.jit(agent.extractor.init)(jaxrl_envs.key(0))
     channels = np.concatenate(list((IMAGES / np.array(high)).swapaxes(0, 1)), axis=-1)
     windows = np.lib.stride_tricks.sliding_window_view(channels, (3, 3), (1, 2))[:, ::2, ::2]
     expected = np.einsum("byxcij,fijc->bfyx", windows, params["kernel_0"]).clip(0).reshape(3, -1)

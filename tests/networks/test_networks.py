@@ -13,6 +13,7 @@ from jaxrl.networks.mlp import MLP
 KEY = jaxrl_envs.key(0)
 
 
+@jax.jit
 def unusual(variables):
     return jax.tree.map(lambda x: x + jnp.sin(jnp.arange(x.size).reshape(x.shape)), variables)
 
@@ -24,7 +25,7 @@ def test_the_mlp_equals_flaxs_layers():
         return nn.relu(nn.LayerNorm().apply({"params": norm}, x)) @ p["kernel_1"].T + p["bias_1"]
 
     inputs, mlp = jax.random.normal(KEY, (5, 3)), MLP((4,), 2, layer_norm=True)
-    params = unusual(mlp.init(KEY, inputs))["params"]
+    params = unusual(jax.jit(mlp.init)(KEY, inputs))["params"]
     with jax.default_matmul_precision("highest"):
         both = [
             jax.jit(jax.value_and_grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1)))(
@@ -47,7 +48,7 @@ def test_the_mlp_equals_flaxs_layers():
 def test_the_form_for_a_gpu_equals_the_plain_one(monkeypatch, mlp, inputs, actions):
     x = jax.random.normal(KEY, (7, inputs))
     chosen = jax.random.uniform(KEY, (7, actions)) if actions else None
-    variables = unusual(mlp.init(KEY, x, chosen))
+    variables = unusual(jax.jit(mlp.init)(KEY, x, chosen))
 
     def results(form):
         def loss(params, x, chosen):

@@ -1,4 +1,5 @@
 import collections
+import functools
 
 import jax
 import numpy as np
@@ -73,15 +74,15 @@ def test_players_who_take_turns_each_follow_their_own_steps():
     turns, n_step, rng = 3, 2, np.random.default_rng(0)
     replay = Replay(Box(0, 1e6, (1,)), Discrete(3), 5, 8, 2)
     stored, kept = replay.empty(), collections.deque(maxlen=replay.capacity)
+    add = jax.jit(replay.add)
     for iteration in range(7):
         steps = rollout(replay, iteration, rng)
         rare = rng.random(steps.reward.shape) < 0.4
         steps = steps._replace(terminated=steps.terminated & rare, truncated=steps.truncated & rare)
         kept.extend(Transition(*(x[at] for x in steps)) for at in np.ndindex(rare.shape))
-        stored = replay.add(stored, steps, iteration)
-    sample = replay.sample(
-        stored, jaxrl_envs.key(0), 6, shape=(2000,), n_step=n_step, gamma=GAMMA, turns=turns
-    )
+        stored = add(stored, steps, iteration)
+    draw = functools.partial(replay.sample, shape=(2000,), n_step=n_step, gamma=GAMMA, turns=turns)
+    sample = jax.device_get(jax.jit(draw)(stored, jaxrl_envs.key(0), 6))
     names, rows = np.unique(sample.observation, return_index=True)
     assert len(names) == len(kept) - (turns - 1) * replay.num_envs
     for start, row in enumerate(rows):
@@ -106,6 +107,11 @@ def test_a_lone_update_samples_all_but_the_rollout_under_way(shape):
     settings = ReplaySettings(updates=1, batch_size=500, replay_capacity=kept * size, n_step=2)
     buffer = ReplayBuffer(settings, Box(0, 1e6, (1,)), Discrete(3), steps, envs, History())
     stored, add_and_sample = buffer.storage.empty(), jax.jit(buffer.add_and_sample)
+    as_on_a_gpu = jax.jit(
+        functools.partial(
+            buffer.storage.sample, shape=(1, 500), n_step=2, gamma=GAMMA, spared_rollouts=1
+        )
+    )
     for iteration in range(8):
         key, new, before = (
             jaxrl_envs.key(iteration),
@@ -119,10 +125,8 @@ def test_a_lone_update_samples_all_but_the_rollout_under_way(shape):
             assert set(sample.observation.ravel().tolist()) == set(
                 range(oldest * size, iteration * size)
             )
-            as_on_a_gpu = buffer.storage.sample(
-                before, key, iteration - 1, shape=(1, 500), n_step=2, gamma=GAMMA, spared_rollouts=1
-            )
-            assert_close(sample._replace(has_target=None), as_on_a_gpu, 1e-6)
+            expected = as_on_a_gpu(before, key, iteration - 1)
+            assert_close(sample._replace(has_target=None), expected, 1e-6)
 
 
 def test_a_table_gives_back_every_kind_of_field_exactly():
@@ -134,9 +138,10 @@ def test_a_table_gives_back_every_kind_of_field_exactly():
         "half": Box(-1, 1, (), "float16"),
         "wide": Box(-1, 1, (40,)),
     }
-    values = {name: space.sample(jaxrl_envs.key(0), (9,)) for name, space in fields.items()}
+    draw = jax.jit(lambda key: {name: space.sample(key, (9,)) for name, space in fields.items()})
+    values = jax.device_get(draw(jaxrl_envs.key(0)))
     table = Table(fields)
-    columns = table.columns(values)
+    columns = jax.jit(table.columns)(values)
     assert set(columns) == {"rows", "many", "whole", "wide"}
     for slots in (np.array([8, 0]), np.array([[1, 2], [3, 3]])):
         for name, space in fields.items():
@@ -165,6 +170,14 @@ class Static(Constant):
         return state
 
 
+@jax.jit
+def played(env):
+    """Enough steps of enough copies for every shape. Each step's action is its own number."""
+    names = np.arange(135 * 3).reshape(135, 3)
+    envs, keys = Batch.reset(env, jaxrl_envs.key(0), 3), jax.random.split(jaxrl_envs.key(1), 135)
+    return jax.lax.scan(lambda e, x: e.step(*x), envs, (keys, names))[1]
+
+
 @pytest.mark.parametrize(("shape", "n_step"), SHAPES)
 @pytest.mark.parametrize(
     ("env", "expected"),
@@ -179,10 +192,10 @@ def test_frames_are_put_back_together_exactly(shape, n_step, env, expected):
     assert history(env)[:2] == expected
     replay = FrameReplay(env.observation_space, Discrete(10**6), *shape, history(env))
     count = 6 * replay.rollouts + 9
-    names = np.arange(count * replay.rollout_size).reshape(-1, replay.num_envs)
-    envs = Batch.reset(env, jaxrl_envs.key(0), replay.num_envs)
-    keys = jax.random.split(jaxrl_envs.key(1), len(names))
-    steps = jax.device_get(jax.lax.scan(lambda e, x: e.step(*x), envs, (keys, names))[1])
+    steps = [
+        field[: count * replay.rollout_steps, : replay.num_envs]
+        for field in jax.device_get(played(env))
+    ]
     rollouts = zip(*(np.split(field, count) for field in steps), strict=True)
     hold_against_a_deque(replay, [Transition(*r) for r in rollouts], n_step, lambda s: s.action)
 

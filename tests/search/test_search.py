@@ -39,6 +39,14 @@ def ignorant(env):
     return evaluate
 
 
+def planned(env, states, evaluate, rule, simulations, **options):
+    @jax.jit
+    def plan(key, states):
+        return search.plan(key, env, states, evaluate, rule, simulations, **options)
+
+    return jax.device_get(plan(KEY, states))
+
+
 def by_mctx(env, states, evaluate, name, simulations, gamma, root_noise):
     import mctx
 
@@ -110,9 +118,7 @@ def test_both_colours_agree_with_minimax(rule):
     """It covers every win in one, forced block and fork from the fourth move on."""
     env = jaxrl_envs.make("tic_tac_toe").unwrapped
     positions = [p for p in tic_tac_toe_positions() if (p[0] | p[1]).bit_count() >= 4][::19]
-    found = jax.jit(
-        lambda states: search.plan(KEY, env, states, ignorant(env), rule.greedy(), 2000)
-    )(marks(positions))
+    found = planned(env, marks(positions), ignorant(env), rule.greedy(), 2000)
     exact = np.array([minimax(*position) for position in positions])
     best, legal = np.nanmax(exact, axis=1), ~np.isnan(exact)
     assert (exact[np.arange(len(exact)), found.action] == best).all()
@@ -136,7 +142,7 @@ def test_the_sign_follows_from_who_moves_next():
 
     env, stones = Nim(), np.arange(3, 8, dtype=np.int32).repeat(2)
     states = stones, np.arange(10, dtype=np.int32) % 2
-    found = search.plan(KEY, env, states, ignorant(env), search.PUCT().greedy(), 400)
+    found = planned(env, states, ignorant(env), search.PUCT().greedy(), 400)
     assert [value(int(n), int(a) + 1) for n, a in zip(stones, found.action, strict=True)] == [
         1
     ] * 10
@@ -159,16 +165,14 @@ def test_no_illegal_move_is_tried_at_any_depth(rule):
         return -200 * jax.nn.one_hot(states[0] % 3, 3), jnp.zeros(6)
 
     states = jnp.arange(6), jnp.zeros(6, jnp.int32)
-    found = search.plan(KEY, Booby(), states, tempting, rule, 20)
+    found = planned(Booby(), states, tempting, rule, 20)
     np.testing.assert_array_equal(found.weights, jax.nn.one_hot(states[0] % 3, 3))
     assert not found.value.any()
 
 
 def test_it_plans_alone_with_rewards_and_a_discount():
     env = GridWorld(slip=0.0, map="S..+")
-    found = search.plan(
-        KEY, env, jnp.arange(3), ignorant(env), search.PUCT().greedy(), 500, gamma=0.5
-    )
+    found = planned(env, jnp.arange(3), ignorant(env), search.PUCT().greedy(), 500, gamma=0.5)
     assert (found.action == 1).all()
     np.testing.assert_allclose(found.action_values[:, 1], [0.18, 0.44, 0.96], atol=0.03)
 
@@ -187,7 +191,7 @@ def test_a_time_limit_keeps_the_value_beyond_it():
 @pytest.mark.parametrize("alpha", [0.03, 0.3, 2.0])
 def test_the_noise_is_dirichlet_over_legal_actions(alpha):
     legal = np.tile(np.array([1, 0, 1, 1], bool)[:, None], 20_000)
-    noise = np.array(search.PUCT(dirichlet_alpha=alpha).draw_noise(KEY, legal), float)
+    noise = np.array(jax.jit(search.PUCT(dirichlet_alpha=alpha).draw_noise)(KEY, legal), float)
     assert not noise[1].any()
     points = np.array([1e-6, 0.01, 0.1, 0.3, 0.6, 0.9, 0.99])
     below = (noise[0][:, None] < points).mean(axis=0)
@@ -208,7 +212,7 @@ def test_random_rollouts_give_the_known_odds():
     """Under random play the first player wins 737 of 1,260 games and loses 363."""
     env = jaxrl_envs.make("tic_tac_toe")
     states = jax.vmap(env.reset)(jax.random.split(KEY, 40_000))
-    _, values = search.random_rollouts(env)(KEY, states)
+    _, values = jax.jit(search.random_rollouts(env))(KEY, states)
     assert values.mean() == pytest.approx((737 - 363) / 1260, abs=0.015)
 
 
