@@ -11,6 +11,9 @@ TPU := $(shell grep -sl 0x1ae0 /sys/bus/pci/devices/*/vendor | sed 's/vendor$$/d
 	| xargs grep -slE '0x00(27|56|5e|62|63|6f|76)' /dev/null)
 ACCELERATOR ?= $(or $(CUDA),$(if $(TPU),tpu))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+# Tests start many processes, which should not each compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-long launches lint bench accelerator
 
@@ -23,7 +26,7 @@ demo: setup
 	echo "Look at $$out/curve.png and $$out/policy.gif"
 
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 # The tests that start processes or train to a score, the experiments and the manual among them.
 test-long:
@@ -44,8 +47,7 @@ accelerator: $(VENV)/.extra-gymnax .venv-plain/.installed
 
 # Compiles every preset for an H100, which need not be there. PYTHON must be 3.12 or later.
 launches: .venv-offline-gpu/.installed
-	JAX_PLATFORMS=cpu .venv-offline-gpu/bin/python -m pytest -q -n auto --maxprocesses 4 \
-		--dist worksteal -m offline_gpu tests/bench/test_launches.py $(ARGS)
+	JAX_PLATFORMS=cpu .venv-offline-gpu/bin/python $(PYTEST) -m offline_gpu $(ARGS)
 
 # gymnax asks for an older JAX than this compiler needs, but traces under it.
 .venv-offline-gpu/.installed: pyproject.toml
