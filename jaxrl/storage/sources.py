@@ -23,7 +23,7 @@ _OURS = ("jaxrl", "jaxrl_envs")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 # A module's source as first seen since it was imported, which is what runs even after an edit.
-_SEEN: dict[str, tuple[object, ast.Module]] = {}
+_SEEN: dict[str, tuple[object, str, list[str]]] = {}
 
 
 def digest(objects: Iterable[Any]) -> str:
@@ -106,10 +106,9 @@ def _of_module(name: str, seen: set[Any], own_package: str = "") -> Iterator[str
     if name in seen or not (file := _users_file(name, own_package)):
         return
     seen.add(name)
-    tree = _syntax(name, file)
-    yield ast.unparse(tree)
-    package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-    for imported in _imports(tree, package):
+    text, imports = _text_and_imports(name, file)
+    yield text
+    for imported in imports:
         yield from _of_module(imported, seen, own_package)
 
 
@@ -134,15 +133,16 @@ def _users_file(name: str, own_package: str) -> Path | None:
     return file if file and (top == own_package or not _LIBRARY_FOLDERS & {*file.parts}) else None
 
 
-def _syntax(name: str, file: Path) -> ast.Module:
+def _text_and_imports(name: str, file: Path) -> tuple[str, list[str]]:
     spec = getattr(sys.modules.get(name), "__spec__", None)  # a reload makes a new one
     if spec is None or name not in _SEEN or _SEEN[name][0] is not spec:
-        source = file.read_bytes()
         try:
-            _SEEN[name] = spec, ast.parse(source)
+            tree = ast.parse(source := file.read_bytes())
         except (SyntaxError, ValueError):  # not imported yet, or being edited
-            _SEEN[name] = spec, ast.parse(repr(source))
-    return _SEEN[name][1]
+            tree = ast.parse(repr(source))
+        package = name if file.name == "__init__.py" else name.rpartition(".")[0]
+        _SEEN[name] = spec, ast.unparse(tree), list(_imports(tree, package))
+    return _SEEN[name][1:]
 
 
 def _imports(tree: ast.Module, package: str) -> Iterator[str]:
