@@ -14,10 +14,10 @@ from helpers import finish, launch
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-QUICK = ["tutorial.md", "migrating.md", "environments.md", "extending.md", "export.md"]
-QUICK += ["sweeps.md", "jobs.md", "settings.md", "spaces.md"]
+QUICK = ["environments.md", "extending.md", "export.md", "jobs.md", "settings.md", "spaces.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md", "libraries.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
+LONG += ["tutorial.md", "migrating.md", "sweeps.md"]
 # These need a cluster, or are run by test_experiments.py, or have no examples.
 OTHERS = ["scale.md", "experiments.md", "performance.md"]
 OTHERS += ["architecture.md", "glossary.md", "api.md"]
