@@ -1,0 +1,248 @@
+"""Replaying a traced function on tiles.
+
+This is how a kernel runs the very losses, networks and optimiser that the plain path does: their
+trace is replayed here, with each of its operations rewritten as operations on parts.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxrl.kernels import tiled
+from jaxrl.kernels.tiled import BATCH, ROWS, Shape, Tiled
+from jaxrl_envs.short_axes import SHORT
+
+_ELEMENTWISE = {
+    *("add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp", "select_n"),
+    *("square", "one_minus_square", "integer_pow", "sqrt", "rsqrt", "exp", "log", "tanh"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not"),
+}
+_STAND_INS: dict[str, Callable[..., Any]] = {  # for what Mosaic lacks
+    "add_any": jnp.add,
+    "pow": lambda x, y: jnp.exp(jnp.float32(y) * jnp.log(x)),  # Adam's decays are not negative
+}
+_REDUCTIONS: dict[str, tuple[Any, Any]] = {
+    "reduce_sum": (jnp.add, jnp.sum),
+    "reduce_max": (jnp.maximum, jnp.max),
+    "reduce_min": (jnp.minimum, jnp.min),
+}
+
+
+@dataclasses.dataclass
+class Replay:
+    """On one tile of a batch. A sum over the batch becomes this tile's estimate of it."""
+
+    is_sample: jax.Array | None = None  # [ROWS, 1], if some rows are only padding
+    samples_a_tile: float = ROWS  # on average
+    _rounded: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    def run(self, jaxpr: Any, *arguments: Tiled) -> list[Tiled]:
+        """`arguments` are the trace's constants, and then its inputs."""
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
+
+        def read(x: Any) -> Tiled:
+            return _constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+
+        for equation in jaxpr.eqns:
+            results = self._apply(equation, *map(read, equation.invars))
+            results = [results] if isinstance(results, Tiled) else results
+            values.update(zip(equation.outvars, results, strict=True))
+        return [read(x) for x in jaxpr.outvars]
+
+    def masked(self, x: Tiled, part: jax.Array, dimension: int, fill: Any = 0) -> jax.Array:
+        """A part of `x`, with all its rows or all its columns, and with `fill` as their padding."""
+        if (axis := x.axes[dimension]) is None:
+            return part
+        whole = (x.part_shape[0], 1) if dimension == 0 else (1, x.part_shape[1])
+        part = jnp.broadcast_to(part, np.broadcast_shapes(part.shape, whole))
+        if x.shape[axis] == BATCH:
+            return part if self.is_sample is None else jnp.where(self.is_sample, part, fill)
+        if x.shape[axis] == whole[dimension]:
+            return part
+        return jnp.where(tiled.positions(whole, dimension) < x.shape[axis], part, fill)
+
+    def zero_padded(self, x: Tiled, part: jax.Array) -> jax.Array:
+        return self.masked(x, self.masked(x, part, 0), 1)
+
+    def _apply(self, equation: Any, *inputs: Tiled) -> Tiled | Sequence[Tiled]:
+        name, params, shape = equation.primitive.name, equation.params, ()
+        if equation.outvars:
+            shape = equation.outvars[0].aval.shape
+        x = inputs[0] if inputs else Tiled((), {})
+        match name:
+            case _ if name in _ELEMENTWISE:
+                return tiled.elementwise(functools.partial(equation.primitive.bind, **params), *inputs)
+            case _ if name in _STAND_INS:
+                return tiled.elementwise(_STAND_INS[name], *inputs)
+            case _ if name in _REDUCTIONS:
+                return self._reduced(name, x, params["axes"])
+            case "argmax":
+                return self._argmax(x, *params["axes"])
+            case "dot_general":
+                return self._product(*inputs, params["dimension_numbers"], params["precision"])
+            case "convert_element_type":
+                return tiled.elementwise(lambda p: p.astype(_held_as(params["new_dtype"])), x)
+            case "iota":
+                return _iota(shape, params["dimension"])
+            case "broadcast_in_dim":
+                return tiled.rearranged(x, shape, params["broadcast_dimensions"])
+            case "transpose":
+                return tiled.rearranged(x, shape, np.argsort(params["permutation"]).tolist())
+            case "reshape" | "squeeze":
+                return _reshaped(x, shape)
+            case "slice" if set(params["strides"] or ()) <= {1}:
+                for axis, start in enumerate(params["start_indices"]):
+                    x = tiled.sliced(x, axis, start, start + shape[axis])
+                return x
+            case "split" | "unstack":
+                axis = params["axis"]
+                ends = itertools.accumulate(params.get("sizes") or [1] * x.shape[axis], initial=0)
+                pieces = [tiled.sliced(x, axis, *each) for each in itertools.pairwise(ends)]
+                return pieces if name == "split" else [_reshaped(each, shape) for each in pieces]
+            case "concatenate":
+                return tiled.joined(inputs, params["dimension"])
+            case "stack":
+                axis = params["axis"]
+                one = (*shape[:axis], 1, *shape[axis + 1 :])
+                return tiled.joined([_reshaped(each, one) for each in inputs], axis)
+            case "pad" if not any(between for *_, between in params["padding_config"]):
+                return _padded(x, inputs[1], params["padding_config"])
+            case "copy" | "stop_gradient" | "optimization_barrier":
+                return inputs
+            case "jit" | "custom_jvp_call":
+                return self._call(params.get("jaxpr") or params["call_jaxpr"], *inputs)
+            case "platform_index":
+                return _constant(0, np.int32)
+            case "cond" if params.get("branches_platforms"):  # the form for no platform
+                return self._call(params["branches"][-1], *inputs[1:])
+        raise NotImplementedError(f"A kernel has no form of the operation {name}.")
+
+    def _call(self, closed: Any, *inputs: Tiled) -> list[Tiled]:
+        return self.run(closed.jaxpr, *(_constant(x, x.dtype) for x in closed.consts), *inputs)
+
+    def _reduced(self, name: str, x: Tiled, axes: Sequence[int]) -> Tiled:
+        """Short axes go first, as they need no exchange between threads."""
+        combine, reduce = _REDUCTIONS[name]
+        kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+
+        def part(index: Shape) -> jax.Array:
+            terms = (p for i, p in x.parts.items() if tuple(i[axis] for axis in kept) == index)
+            total = functools.reduce(combine, terms)
+            for dimension in (each for each in (1, 0) if x.axes[each] in axes):
+                limits = np.finfo(np.float32) if total.dtype == np.float32 else np.iinfo(np.int32)
+                fill = {"reduce_max": limits.min, "reduce_min": limits.max}.get(name, 0)
+                total = reduce(self.masked(x, total, dimension, fill), dimension, keepdims=True)
+            return total * (BATCH / self.samples_a_tile) if over_batch else total
+
+        over_batch = any(x.shape[axis] == BATCH for axis in axes)
+        if (over_batch and name != "reduce_sum") or (_is_matrix(x) and x.axes[0] in kept):
+            raise NotImplementedError(f"A kernel cannot {name} axes {axes} of shape {x.shape}.")
+        return Tiled.of([x.shape[axis] for axis in kept], part)
+
+    def _argmax(self, x: Tiled, axis: int) -> Tiled:
+        def place_if_best(value: Any, best: Any, place: Any) -> jax.Array:
+            return jnp.where(value == best, place, np.int32(x.shape[axis] - 1))
+
+        best = self._reduced("reduce_max", x, [axis])
+        best = tiled.rearranged(best, x.shape, [a for a in range(len(x.shape)) if a != axis])
+        places = tiled.elementwise(place_if_best, x, best, _iota(x.shape, axis))
+        return self._reduced("reduce_min", places, [axis])
+
+    def _product(self, a: Tiled, b: Tiled, numbers: Any, precision: Any) -> Tiled:
+        """With three long axes it is the tensor cores'. With fewer it is exact, as a sum of terms."""
+        (summed_a, summed_b), (paired_a, paired_b) = numbers
+        free_a, free_b = (
+            [axis for axis in range(len(x.shape)) if axis not in (*summed, *paired)]
+            for x, summed, paired in ((a, summed_a, paired_a), (b, summed_b, paired_b))
+        )
+        # The axes of the terms: the result's, and then those that are summed.
+        of_a = [*paired_a, *free_a, *[None] * len(free_b), *summed_a]
+        of_b = [*paired_b, *[None] * len(free_a), *free_b, *summed_b]
+        shape = [b.shape[j] if i is None else a.shape[i] for i, j in zip(of_a, of_b, strict=True)]
+        summed = range(len(shape) - len(summed_a), len(shape))
+
+        def spread(x: Tiled, own: list[Any]) -> Tiled:
+            sizes = [1 if axis is None else x.shape[axis] for axis in own]
+            return tiled.rearranged(x, sizes, [own.index(axis) for axis in range(len(x.shape))])
+
+        a, b = spread(a, of_a), spread(b, of_b)
+        if sum(size > SHORT for size in shape) < 3:
+            return self._reduced("reduce_sum", tiled.elementwise(jnp.multiply, a, b), summed)
+        a, b = (b, a) if _is_matrix(a) else (a, b)  # the batch stays on the rows
+        (inner,) = (axis for axis in summed if shape[axis] > SHORT)
+        shape[inner] = 1
+        over_batch, is_exact = a.axes[0] == inner, jax.lax.Precision.HIGHEST in (precision or ())
+        dimensions = (((a.axes.index(inner),), (b.axes.index(inner),)), ((), ()))
+        reach = tiled.padded(a.part_shape[1], ROWS) if b.axes[0] == inner else a.part_shape[1]
+
+        def term(index: Shape) -> jax.Array:
+            left = self._operand(a, a.at(index), reach, is_exact)
+            right = self._operand(b, b.at(index), b.part_shape[1], is_exact)
+            pairs = [*itertools.product(left, right)][:3]  # that of two remainders is negligible
+            total = functools.reduce(
+                jnp.add,
+                (jax.lax.dot_general(*x, dimensions, preferred_element_type="float32") for x in pairs),
+            )
+            total = tiled.resized(total, Tiled(tuple(shape), {}).part_shape[1])
+            return total * (BATCH / self.samples_a_tile) if over_batch else total
+
+        terms = Tiled.of(shape, term)
+        return self._reduced("reduce_sum", terms, summed)
+
+    def _operand(self, x: Tiled, part: Any, columns: int, is_exact: bool) -> list[jax.Array]:
+        """In bfloat16. An exact product also takes what that leaves over, which makes 16 bits."""
+        if (key := (id(part), columns, is_exact)) not in self._rounded:
+            whole = tiled.resized(self.zero_padded(x, part), columns)
+            halves = [whole.astype(jnp.bfloat16)]
+            if is_exact:
+                halves.append((whole - jnp.float32(halves[0])).astype(jnp.bfloat16))
+            self._rounded[key] = part, halves  # the part is held so that its id stays its own
+        return self._rounded[key][1]
+
+
+def _held_as(dtype: Any) -> Any:
+    """Only the operands of products are ever narrower than 32 bits."""
+    return np.float32 if jnp.issubdtype(dtype, jnp.floating) else bool if dtype == bool else np.int32
+
+
+def _is_matrix(x: Tiled) -> bool:
+    return BATCH not in x.shape and None not in x.axes
+
+
+def _constant(value: Any, dtype: Any) -> Tiled:
+    array = np.asarray(value, _held_as(dtype))
+    if max(array.shape, default=0) > SHORT:
+        raise NotImplementedError(f"A constant of shape {array.shape} must be an argument.")
+    return Tiled.of(array.shape, lambda index: jnp.full((1, 1), array[index]))
+
+
+def _iota(shape: Shape, axis: int) -> Tiled:
+    like = Tiled(shape, {})
+    if shape[axis] <= SHORT:
+        return Tiled.of(shape, lambda index: jnp.full((1, 1), np.int32(index[axis])))
+    return Tiled.of(shape, lambda _: tiled.positions(like.part_shape, like.axes.index(axis)))
+
+
+def _reshaped(x: Tiled, shape: Shape) -> Tiled:
+    """Only axes of size 1 can come and go."""
+    if [size for size in x.shape if size != 1] != [size for size in shape if size != 1]:
+        raise NotImplementedError(f"A kernel cannot reshape {x.shape} to {shape}.")
+    places = (axis for axis, size in enumerate(shape) if size != 1)
+    return tiled.rearranged(x, shape, [None if size == 1 else next(places) for size in x.shape])
+
+
+def _padded(x: Tiled, fill: Tiled, config: Sequence[Shape]) -> Tiled:
+    for axis, (before, after, _) in enumerate(config):
+        ends = [
+            tiled.rearranged(fill, (*x.shape[:axis], size, *x.shape[axis + 1 :]), ())
+            for size in (before, after)
+        ]
+        x = tiled.joined([ends[0], x, ends[1]], axis) if before or after else x
+    return x
