@@ -5,7 +5,7 @@ Networks and noise work with actions from −1 to 1, which are then stretched to
 """
 
 import functools
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,20 @@ import numpy as np
 import optax
 import pydantic
 
-from jaxrl.agents.agent import Agent, Clock
-from jaxrl.learning import exploration, loops, losses, optimizer, returns, schedules, tiles
+from jaxrl.agents.agent import Clock
+from jaxrl.agents.off_policy import OffPolicyAgent
+from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
+from jaxrl.learning.updates import Cycle, Update
 from jaxrl.networks.actor_critic import ActorCriticSettings, Head, Heads
-from jaxrl.networks.extractor import FeatureExtractor
 from jaxrl.networks.inputs import Normaliser
-from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
+from jaxrl.replay import Sample
 from jaxrl.replay.table import Columns
 from jaxrl_envs import Batch, Box, Env, UsageError, count, fixed, group, number
-from jaxrl_envs.history import History, history
+
+Drawn = tuple[Sample, jax.Array]  # with the noise on its target's action
+Extras = tuple[Any, Metrics]  # batch normalisation's next statistics, and the metrics
 
 
 class Networks(NamedTuple):
@@ -71,12 +74,11 @@ class CriticOptimizerSettings(optimizer.OptimizerSettings):
     learning_rate: float = number(5e-3, "The critics' learning rate at the start.", ge=0)
 
 
-class DDPG(Agent):
+class DDPG(OffPolicyAgent):
     """Deep deterministic policy gradient, for continuous actions; TD3 by its settings."""
 
     num_envs: int = count(128, "Environments stepped together.")
     optimizing: CriticOptimizerSettings = group()
-    sampling: ReplaySettings = group()
     architecture: ActorCriticSettings = group()
 
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
@@ -94,11 +96,6 @@ class DDPG(Agent):
     policy_delay: int = count(1, "Critic steps for each actor step. TD3 has 2.")
     target_noise: float = number(0.0, "σ of the noise on the target's action. TD3 has 0.2.", ge=0)
     target_noise_clip: float = number(0.5, "The most that this noise may be.", ge=0)
-
-    history: History = pydantic.Field(default=History(), exclude=True)
-
-    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
-    sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
 
     def init(self, key: jax.Array) -> State:
         torso_key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
@@ -127,10 +124,8 @@ class DDPG(Agent):
         batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
         shape = (*batches.reward.shape, self.heads.action_size)
         drawn = batches, self.target_noise * jax.random.normal(noise_key, shape, jnp.float32)
-        cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), drawn)
         rate = schedules.learning_rate(self.optimizing, clock.progress)
-        cycle = functools.partial(self.cycle, rate, clock)
-        learner, metrics = loops.repeat(cycle, state.learner, cycles)
+        learner, metrics = self.learn(self.cycle(rate, clock), clock, state.learner, drawn)
         return State(learner, normaliser, replay, explorer), envs, metrics | {"learning_rate": rate}
 
     def explore(
@@ -145,75 +140,80 @@ class DDPG(Agent):
         actions = self.unit_actions(self.policy(state), seen) + noise
         return self.heads.to_bounds(actions), noise, None
 
-    def cycle(
-        self, rate: jax.Array, clock: Clock, learner: Learner, drawn: tuple[Sample, jax.Array]
-    ) -> tuple[Learner, Metrics]:
+    def cycle(self, rate: jax.Array, clock: Clock) -> Cycle:
         """A step of the actor, `policy_delay` steps of the critics, and the targets' move.
 
         The actor goes first. The critics then read nothing that it writes, and can run beside it.
         """
-        first = jax.tree.map(lambda x: x[0], drawn[0])
-        learner, actor_loss = self.update_actor(rate, clock, learner, first)
-        update = functools.partial(self.update_critics, rate, clock)
-        learner, metrics = loops.repeat(update, learner, drawn)
-        target = learner.target and optax.incremental_update(
-            learner.online, learner.target, self.tau
+        actor = Update(
+            lambda learner: (learner.online.actor, learner.actor_optimizer),
+            functools.partial(self.actor_gradient, clock),
+            functools.partial(self.update_actor, self.actor_lr_scale * rate),
         )
-        return learner._replace(target=target), metrics | {"actor_loss": actor_loss}
+        critics = Update(
+            lambda learner: (learner.online.critics, learner.critic_optimizer),
+            functools.partial(self.critics_gradient, clock),
+            functools.partial(self.update_critics, rate),
+            self.policy_delay,
+        )
+        return Cycle((actor, critics), self.move_targets)
 
-    def update_actor(
-        self, rate: jax.Array, clock: Clock, learner: Learner, batch: Sample
-    ) -> tuple[Learner, jax.Array]:
-        weights, mean = learner.online, clock.mean
-        torso, actor, critics = weights.unpack()
+    def actor_gradient(self, clock: Clock, learner: Learner, drawn: Drawn) -> tuple[Any, Extras]:
+        (torso, actor, critics), batch, mean = learner.online.unpack(), drawn[0], clock.mean
         features = self.extractor.apply(torso, batch.observation)
 
-        def actor_loss(params: Any) -> tuple[jax.Array, Any]:
+        def actor_loss(params: Any) -> tuple[jax.Array, Extras]:
             outputs, statistics = self.heads.actor(actor._replace(params=params), features, mean)
             (values,), _ = self.heads.critics(critics[:1], features, jnp.tanh(outputs), mean)
             each = losses.actor_loss(values, outputs, self.saturation_penalty)
-            return losses.batch_mean(each, batch.has_target), statistics
+            loss = losses.batch_mean(each, batch.has_target)
+            return loss, (statistics, {"actor_loss": loss})
 
-        (loss, statistics), gradient = jax.value_and_grad(actor_loss, has_aux=True)(actor.params)
-        params, moments, _ = optimizer.step(
-            self.optimizing,
-            self.actor_lr_scale * rate,
-            weights.actor,
-            learner.actor_optimizer,
-            mean(weights.actor.like(gradient)),
-        )
-        weights = weights._replace(actor=params, actor_statistics=statistics)
-        return learner._replace(online=weights, actor_optimizer=moments), loss
+        return jax.grad(actor_loss, has_aux=True)(actor.params)
 
-    def update_critics(
-        self, rate: jax.Array, clock: Clock, learner: Learner, drawn: tuple[Sample, jax.Array]
+    def update_actor(
+        self, rate: jax.Array, learner: Learner, gradient: Packed, extras: Extras
     ) -> tuple[Learner, Metrics]:
-        weights, mean, batch = learner.online, clock.mean, drawn[0]
+        params, moments, _ = optimizer.step(
+            self.optimizing, rate, learner.online.actor, learner.actor_optimizer, gradient
+        )
+        weights = learner.online._replace(actor=params, actor_statistics=extras[0])
+        return learner._replace(online=weights, actor_optimizer=moments), extras[1]
+
+    def critics_gradient(self, clock: Clock, learner: Learner, drawn: Drawn) -> tuple[Any, Extras]:
+        weights, batch = learner.online, drawn[0]
         targets = self.targets(clock, (learner.target or weights).unpack(), *drawn)
 
-        def td_loss(params: Any) -> tuple[jax.Array, Any]:
+        def td_loss(params: Any) -> tuple[jax.Array, Extras]:
             features = self.extractor.apply(params[0], batch.observation)
             critics = tuple(map(Head, params[1], weights.critic_statistics))
             actions = self.heads.to_unit(batch.action)
-            values, statistics = self.heads.critics(critics, features, actions, mean)
+            values, statistics = self.heads.critics(critics, features, actions, clock.mean)
             loss = losses.batch_mean(losses.critics_loss(values, targets), batch.has_target)
             return loss, (statistics, {"loss": loss, "q_mean": values[0].mean()})
 
         params = weights.critics.unpack()
-        gradient, (statistics, metrics) = jax.grad(td_loss, has_aux=True)(params)
+        gradient, extras = jax.grad(td_loss, has_aux=True)(params)
         gradient = jax.tree.map(
             lambda g, w: g + self.critic_l2 * w if w.ndim > 1 else g, gradient, params
         )
+        return gradient, extras
+
+    def update_critics(
+        self, rate: jax.Array, learner: Learner, gradient: Packed, extras: Extras
+    ) -> tuple[Learner, Metrics]:
         params, moments, norm = optimizer.step(
-            self.optimizing,
-            rate,
-            weights.critics,
-            learner.critic_optimizer,
-            mean(weights.critics.like(gradient)),
+            self.optimizing, rate, learner.online.critics, learner.critic_optimizer, gradient
         )
-        weights = weights._replace(critics=params, critic_statistics=statistics)
+        weights = learner.online._replace(critics=params, critic_statistics=extras[0])
         learner = learner._replace(online=weights, critic_optimizer=moments)
-        return learner, metrics | {"grad_norm": norm}
+        return learner, extras[1] | {"grad_norm": norm}
+
+    def move_targets(self, learner: Learner) -> Learner:
+        online, target = learner.online, learner.target
+        return learner._replace(
+            target=target and optax.incremental_update(online, target, self.tau)
+        )
 
     def targets(self, clock: Clock, target: Networks, batch: Sample, noise: jax.Array) -> jax.Array:
         """Batch normalisation uses the batch's statistics, as in the values that are trained.
@@ -257,34 +257,14 @@ class DDPG(Agent):
     # Its parts and sizes
 
     @property
-    def extractor(self) -> FeatureExtractor:
-        return FeatureExtractor(self.architecture, self.observation_space)
-
-    @property
     def heads(self) -> Heads:
         assert isinstance(self.action_space, Box)
         return Heads(self.architecture, self.action_space)
 
     @property
-    def buffer(self) -> ReplayBuffer:
-        spaces = self.observation_space, self.action_space
-        return ReplayBuffer(self.sampling, *spaces, self.rollout_steps, self.num_envs, self.history)
-
-    @property
     def version(self) -> int:
         """Version 1 of batch normalisation aimed with running statistics."""
         return 2 if self.architecture.batch_norm else 1
-
-    @property
-    def updates_per_iteration(self) -> int:
-        return self.sampling.updates
-
-    @property
-    def warmup_iterations(self) -> int:
-        return -(-self.sampling.warmup_steps // self.steps_per_iteration)
-
-    def for_env(self, env: Env) -> Self:
-        return super().for_env(env).replace(history=history(env))
 
     def check(self, env: Env) -> None:
         space, name = env.action_space, type(env.unwrapped).__name__
@@ -295,7 +275,6 @@ class DDPG(Agent):
         if not np.isfinite(space.bounds()).all():
             raise UsageError(f"ddpg needs bounds on the actions, but {name} has {space}.")
         super().check(env)
-        self.extractor.check(self.history)
 
     @pydantic.model_validator(mode="after")
     def _has_whole_cycles(self) -> Self:

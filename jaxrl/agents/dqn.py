@@ -1,26 +1,26 @@
 """Deep Q-learning (Mnih et al. 2015), with its usual extensions as settings."""
 
 import functools
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-import pydantic
 
-from jaxrl.agents.agent import Agent, Clock
-from jaxrl.learning import exploration, loops, losses, optimizer, returns, schedules, tiles
+from jaxrl.agents.agent import Clock
+from jaxrl.agents.off_policy import OffPolicyAgent
+from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
+from jaxrl.learning.updates import Cycle, Update
 from jaxrl.networks.custom import checked_parameters
-from jaxrl.networks.extractor import FeatureExtractor, NetworkSettings, product_type
+from jaxrl.networks.extractor import product_type
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.networks.mlp import MLP
-from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
+from jaxrl.replay import Sample
 from jaxrl.replay.table import Columns
 from jaxrl_envs import Batch, Env, fixed, group, number
-from jaxrl_envs.history import History, history
 
 
 class QNetwork(NamedTuple):
@@ -46,13 +46,10 @@ class State(NamedTuple):
     replay: Columns
 
 
-class DQN(Agent):
+class DQN(OffPolicyAgent):
     """Deep Q-learning, for discrete actions."""
 
     exploring: exploration.EpsilonSettings = group()
-    optimizing: optimizer.OptimizerSettings = group()
-    sampling: ReplaySettings = group()
-    architecture: NetworkSettings = group()
 
     double: bool = fixed(True, "The online network picks the next action (van Hasselt 2016).")
     dueling: bool = fixed(False, "Outputs are a value and advantages (Wang 2016).")
@@ -63,11 +60,6 @@ class DQN(Agent):
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
     target_period: int = number(1, "Gradient steps between moves of the target network.", ge=1)
     tau: float = number(0.1, "How far it moves toward the online one; 1 copies.", gt=0, le=1)
-
-    history: History = pydantic.Field(default=History(), exclude=True)
-
-    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
-    sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
 
     def init(self, key: jax.Array) -> State:
         torso_key, head_key = jax.random.split(key)
@@ -96,16 +88,15 @@ class DQN(Agent):
 
         batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
         rate = schedules.learning_rate(self.optimizing, clock.progress)
-        update = functools.partial(self.update, rate, clock)
-        learner, metrics = loops.repeat(update, state.learner, batches)
+        learner, metrics = self.learn(self.cycle(rate), clock, state.learner, batches)
         metrics |= {"epsilon": epsilon, "learning_rate": rate}
         return State(learner, normaliser, replay), envs, metrics
 
-    def update(
-        self, rate: jax.Array, clock: Clock, learner: Learner, batch: Sample
-    ) -> tuple[Learner, Metrics]:
-        """One gradient step, and the target network's move if it is due."""
+    def cycle(self, rate: jax.Array) -> Cycle:
+        update = functools.partial(self.update, rate)
+        return Cycle((Update(lambda x: (x.params, x.optimizer_state), self.gradient, update),))
 
+    def gradient(self, learner: Learner, batch: Sample) -> tuple[QNetwork, Metrics]:
         def td_loss(params: QNetwork, batch: Sample) -> tuple[jax.Array, Metrics]:
             values = self.q_values(params, batch.observation)
             taken = returns.of_actions(values, batch.action)
@@ -115,8 +106,12 @@ class DQN(Agent):
             return loss, {"loss": loss, "q_mean": taken.mean()}
 
         gradient_on = functools.partial(jax.grad(td_loss, has_aux=True), learner.params.unpack())
-        gradient, metrics = tiles.mean(gradient_on, batch, self.extractor.width)
-        gradient = clock.mean(learner.params.like(gradient))
+        return tiles.mean(gradient_on, batch, self.extractor.width)
+
+    def update(
+        self, rate: jax.Array, learner: Learner, gradient: Packed, metrics: Metrics
+    ) -> tuple[Learner, Metrics]:
+        """One gradient step, and the target network's move if it is due."""
         params, moments, norm = optimizer.step(
             self.optimizing, rate, learner.params, learner.optimizer_state, gradient
         )
@@ -165,33 +160,12 @@ class DQN(Agent):
     # Its parts and sizes
 
     @property
-    def extractor(self) -> FeatureExtractor:
-        return FeatureExtractor(self.architecture, self.observation_space)
-
-    @property
     def head(self) -> nn.Module:
         shape, outputs = self.architecture, self.num_actions + self.dueling
         if callable(shape.network):
             return shape.network(outputs)
         return MLP(shape.hidden, outputs, shape.layer_norm, products=product_type(shape.bfloat16))
 
-    @property
-    def buffer(self) -> ReplayBuffer:
-        spaces = self.observation_space, self.action_space
-        return ReplayBuffer(self.sampling, *spaces, self.rollout_steps, self.num_envs, self.history)
-
-    @property
-    def updates_per_iteration(self) -> int:
-        return self.sampling.updates
-
-    @property
-    def warmup_iterations(self) -> int:
-        return -(-self.sampling.warmup_steps // self.steps_per_iteration)
-
-    def for_env(self, env: Env) -> Self:
-        return super().for_env(env).replace(history=history(env))
-
     def check(self, env: Env) -> None:
         self.require_discrete_actions(env)
         super().check(env)
-        self.extractor.check(self.history)

@@ -77,8 +77,12 @@ class Replay:
             shape = equation.outvars[0].aval.shape
         x = inputs[0] if inputs else Tiled((), {})
         match name:
+            case "integer_pow" if params["y"] == 1:
+                return x
             case _ if name in _ELEMENTWISE:
-                return tiled.elementwise(functools.partial(equation.primitive.bind, **params), *inputs)
+                return tiled.elementwise(
+                    functools.partial(equation.primitive.bind, **params), *inputs
+                )
             case _ if name in _STAND_INS:
                 return tiled.elementwise(_STAND_INS[name], *inputs)
             case _ if name in _REDUCTIONS:
@@ -88,7 +92,7 @@ class Replay:
             case "dot_general":
                 return self._product(*inputs, params["dimension_numbers"], params["precision"])
             case "convert_element_type":
-                return tiled.elementwise(lambda p: p.astype(_held_as(params["new_dtype"])), x)
+                return tiled.elementwise(lambda p: converted(p, params["new_dtype"]), x)
             case "iota":
                 return _iota(shape, params["dimension"])
             case "broadcast_in_dim":
@@ -118,8 +122,10 @@ class Replay:
                 return inputs
             case "jit" | "custom_jvp_call":
                 return self._call(params.get("jaxpr") or params["call_jaxpr"], *inputs)
-            case "platform_index":
-                return _constant(0, np.int32)
+            case (
+                "platform_index" | "empty" | "empty2"
+            ):  # which the branch that is taken never reads
+                return tiled.rearranged(_constant(0, equation.outvars[0].aval.dtype), shape, ())
             case "cond" if params.get("branches_platforms"):  # the form for no platform
                 return self._call(params["branches"][-1], *inputs[1:])
         raise NotImplementedError(f"A kernel has no form of the operation {name}.")
@@ -142,9 +148,10 @@ class Replay:
             return total * (BATCH / self.samples_a_tile) if over_batch else total
 
         over_batch = any(x.shape[axis] == BATCH for axis in axes)
-        if (over_batch and name != "reduce_sum") or (_is_matrix(x) and x.axes[0] in kept):
+        leaves_a_column = _is_matrix(x) and x.axes[0] in kept and x.axes[1] in axes
+        if (over_batch and name != "reduce_sum") or leaves_a_column:
             raise NotImplementedError(f"A kernel cannot {name} axes {axes} of shape {x.shape}.")
-        return Tiled.of([x.shape[axis] for axis in kept], part)
+        return Tiled.of([x.shape[axis] for axis in kept], part, x.turned and x.axes[0] in kept)
 
     def _argmax(self, x: Tiled, axis: int) -> Tiled:
         def place_if_best(value: Any, best: Any, place: Any) -> jax.Array:
@@ -188,7 +195,10 @@ class Replay:
             pairs = [*itertools.product(left, right)][:3]  # that of two remainders is negligible
             total = functools.reduce(
                 jnp.add,
-                (jax.lax.dot_general(*x, dimensions, preferred_element_type="float32") for x in pairs),
+                (
+                    jax.lax.dot_general(*x, dimensions, preferred_element_type="float32")
+                    for x in pairs
+                ),
             )
             total = tiled.resized(total, Tiled(tuple(shape), {}).part_shape[1])
             return total * (BATCH / self.samples_a_tile) if over_batch else total
@@ -207,9 +217,20 @@ class Replay:
         return self._rounded[key][1]
 
 
-def _held_as(dtype: Any) -> Any:
+def held_as(dtype: Any) -> Any:
     """Only the operands of products are ever narrower than 32 bits."""
-    return np.float32 if jnp.issubdtype(dtype, jnp.floating) else bool if dtype == bool else np.int32
+    return (
+        np.float32 if jnp.issubdtype(dtype, jnp.floating) else bool if dtype == bool else np.int32
+    )
+
+
+def converted(part: jax.Array, dtype: Any) -> jax.Array:
+    """Mosaic compares and selects truth values, but does not convert them."""
+    if part.dtype == (held := held_as(dtype)):
+        return part
+    if held is bool:
+        return part != 0
+    return jnp.where(part, held(1), held(0)) if part.dtype == bool else part.astype(held)
 
 
 def _is_matrix(x: Tiled) -> bool:
@@ -217,7 +238,7 @@ def _is_matrix(x: Tiled) -> bool:
 
 
 def _constant(value: Any, dtype: Any) -> Tiled:
-    array = np.asarray(value, _held_as(dtype))
+    array = np.asarray(value, held_as(dtype))
     if max(array.shape, default=0) > SHORT:
         raise NotImplementedError(f"A constant of shape {array.shape} must be an argument.")
     return Tiled.of(array.shape, lambda index: jnp.full((1, 1), array[index]))

@@ -31,7 +31,9 @@ class Tiled(NamedTuple):
     turned: bool = False  # a weight matrix whose second axis runs down the rows
 
     @classmethod
-    def of(cls, shape: Sequence[int], part: Callable[[Shape], Any], turned: bool = False) -> "Tiled":
+    def of(
+        cls, shape: Sequence[int], part: Callable[[Shape], Any], turned: bool = False
+    ) -> "Tiled":
         unrolled = (size if size <= SHORT else 1 for size in shape)
         return cls(tuple(shape), {index: part(index) for index in np.ndindex(*unrolled)}, turned)
 
@@ -116,11 +118,13 @@ def sliced(x: Tiled, axis: int, start: int, stop: int) -> Tiled:
 
 def joined(arrays: Sequence[Tiled], axis: int) -> Tiled:
     """A concatenation. Along the columns, all but the first array go in one element at a time."""
-    first, *others = arrays
+    first, *others = arrays = [x for x in arrays if x.shape[axis]]
     shape = _with(first.shape, axis, sum(x.shape[axis] for x in arrays))
     kept = first.shape[axis] if first.shape[axis] > SHORT else 0
     singles = [
-        sliced(x, axis, i, i + 1) for x in (others if kept else arrays) for i in range(x.shape[axis])
+        sliced(x, axis, i, i + 1)
+        for x in (others if kept else arrays)
+        for i in range(x.shape[axis])
     ]
     if shape[axis] <= SHORT:
         return Tiled.of(shape, lambda i: singles[i[axis]].at(i), first.turned)

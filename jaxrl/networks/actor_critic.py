@@ -77,9 +77,9 @@ class Heads:
         return jnp.clip(stretched, low, high)
 
     def to_unit(self, actions: jax.Array) -> jax.Array:
-        low, high = self.actions.bounds()
-        unit = (2 * actions - low - high) / np.where(high > low, high - low, 1)
-        return unit.reshape(len(actions), -1)
+        low, high = (bound.ravel() for bound in self.actions.bounds())
+        flat = actions.reshape(len(actions), -1)
+        return (2 * flat - low - high) / np.where(high > low, high - low, 1)
 
     def _init(self, key: jax.Array, features: jax.Array, actions: jax.Array | None) -> Head:
         outputs, network = self.action_size if actions is None else 1, self.settings.network

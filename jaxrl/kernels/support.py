@@ -1,0 +1,40 @@
+"""What the fused learner cannot serve, and why."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from jaxrl_envs import Space, UsageError
+from jaxrl_envs.short_axes import SHORT
+
+JAX_RELEASES = ((0, 12),)  # Pallas's interface moves between them
+
+
+def refusal(what: str) -> UsageError:
+    return UsageError(f"fused=true cannot {what}, or set fused=false.")
+
+
+def require_settings(settings: Mapping[str, Any], observations: Space) -> None:
+    """Widths and shared memory are checked as the kernel is laid out."""
+    critics = settings.get("critics", 1)
+    for is_so, what in (
+        (callable(settings["network"]), "tile a network of your own. Use network=mlp"),
+        (observations.dtype == "uint8", "read images or other bytes. Observe floats or classes"),
+        (settings["optimizer"] == "muon", "orthogonalise steps. Use adam, rmsprop or sgd"),
+        (settings.get("batch_norm"), "normalise over a batch, which it tiles. Use layer_norm"),
+        (critics > SHORT, f"train {critics} critics. Use at most {SHORT}"),
+    ):
+        if is_so:
+            raise refusal(what)
+
+
+def obstacle(device: Any) -> str:
+    """Why the kernel cannot run on this device, or nothing if it can."""
+    if device.platform != "gpu" or getattr(device, "compute_capability", None) != "9.0":
+        name = device.device_kind if device.platform == "gpu" else device.platform.upper()
+        return f"it needs an NVIDIA Hopper GPU, such as an H100 or H200, and this is a {name}"
+    if jax.__version_info__[:2] not in JAX_RELEASES:
+        known = " or ".join(f"{major}.{minor}" for major, minor in JAX_RELEASES)
+        return f"it needs JAX {known}, and this is JAX {jax.__version__}"
+    return ""
