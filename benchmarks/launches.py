@@ -47,6 +47,11 @@ def cases() -> dict[str, Case]:
             for name in named:
                 title = f"{algorithm} {environment} {name}".removesuffix(" default")
                 found[title] = Case(algorithm, environment, {"preset": name})
+    for algorithm, environment in (("dqn", "cartpole"), ("ddpg", "pendulum")):
+        settings = {"preset": "default", "fused": True, "seeds": 132}  # one on each multiprocessor
+        found[f"{algorithm} {environment} fused, 132 seeds"] = Case(
+            algorithm, environment, settings
+        )
     return found
 
 

@@ -152,6 +152,11 @@ class Agent(Settings):
         return 0
 
     @property
+    def unrolls_rollouts(self) -> bool:
+        """Whether `collect` spends compile time to save a GPU some launches."""
+        return False
+
+    @property
     def final_learning_rate(self) -> float | None:
         """The learning rate once the schedules have ended, if there is one."""
         if "lr_schedule" not in (values := self.values()):
@@ -199,7 +204,8 @@ class Agent(Settings):
         Both have a row for each environment, and a row of the state is zeroed as its episode ends.
         """
         if actor_state is not ...:
-            return loops.collect(key, envs, behave, actor_state, self.rollout_steps)
+            steps, unroll = self.rollout_steps, self.unrolls_rollouts
+            return loops.collect(key, envs, behave, actor_state, steps, unroll)
         return self.collect(key, envs, lambda k, _, seen: (behave(k, seen), None, None), None)[:2]
 
 

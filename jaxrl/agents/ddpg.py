@@ -125,7 +125,7 @@ class DDPG(OffPolicyAgent):
         shape = (*batches.reward.shape, self.heads.action_size)
         drawn = batches, self.target_noise * jax.random.normal(noise_key, shape, jnp.float32)
         rate = schedules.learning_rate(self.optimizing, clock.progress)
-        learner, metrics = self.learn(self.cycle(rate, clock), clock, state.learner, drawn)
+        learner, metrics = self.learn(rate, clock, state.learner, drawn)
         return State(learner, normaliser, replay, explorer), envs, metrics | {"learning_rate": rate}
 
     def explore(

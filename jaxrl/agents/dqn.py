@@ -88,11 +88,11 @@ class DQN(OffPolicyAgent):
 
         batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
         rate = schedules.learning_rate(self.optimizing, clock.progress)
-        learner, metrics = self.learn(self.cycle(rate), clock, state.learner, batches)
+        learner, metrics = self.learn(rate, clock, state.learner, batches)
         metrics |= {"epsilon": epsilon, "learning_rate": rate}
         return State(learner, normaliser, replay), envs, metrics
 
-    def cycle(self, rate: jax.Array) -> Cycle:
+    def cycle(self, rate: jax.Array, clock: Clock) -> Cycle:
         update = functools.partial(self.update, rate)
         return Cycle((Update(lambda x: (x.params, x.optimizer_state), self.gradient, update),))
 

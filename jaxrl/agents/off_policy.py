@@ -1,7 +1,9 @@
 """What the agents that train a network on replayed steps have in common."""
 
+import abc
 from typing import Any, ClassVar, Self
 
+import jax
 import pydantic
 
 from jaxrl.agents.agent import Agent, Clock
@@ -26,13 +28,21 @@ class OffPolicyAgent(Agent):
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
     sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
 
+    @abc.abstractmethod
+    def cycle(self, rate: jax.Array, clock: Clock) -> updates.Cycle:
+        """Its gradient steps, at this learning rate."""
+
     def learn(
-        self, cycle: updates.Cycle, clock: Clock, learner: Any, batches: Any
+        self, rate: jax.Array, clock: Clock, learner: Any, batches: Any
     ) -> tuple[Any, Metrics]:
         """The learner after a gradient step on each of `batches`, and the means of the metrics."""
         if self.fused:
-            return fused.repeat(cycle, learner, batches)
-        return updates.repeat(cycle, learner, batches, clock.mean)
+            return fused.repeat(self.cycle(rate, clock), learner, batches)
+        return updates.repeat(self.cycle(rate, clock), learner, batches, clock.mean)
+
+    @property
+    def unrolls_rollouts(self) -> bool:
+        return self.fused  # acting is then most of the launches
 
     @property
     def extractor(self) -> FeatureExtractor:

@@ -49,6 +49,7 @@ def build(
     config = configure(algorithm, environment, toml.nested(given), preset=preset or "default")
     population = Population(config.changed({"shards": 1}))
     plan.require_learning(population)
+    plan.require_fusing(population)
     plan.check(population, range(1))
 
     timetable = Timetable(config.run, config.agent)

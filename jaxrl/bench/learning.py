@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.agents.ddpg import DDPG
-from jaxrl.agents.dqn import DQN
+from jaxrl.agents.off_policy import OffPolicyAgent
 from jaxrl.api.training import train
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.census import census
 from jaxrl.bench.timing import Timing
+from jaxrl.config import Population
 from jaxrl.engine import devices
+from jaxrl.engine.footprint import measure
 from jaxrl.engine.member import Chunk
 from jaxrl.storage.run import Run
 from jaxrl.training.plan import plan
@@ -20,7 +21,7 @@ SIZES = (
     *("algorithm", "environment", "total_steps", "seeds", "shards", "members_per_device"),
     *("num_envs", "rollout_steps", "updates", "batch_size", "replay_capacity", "n_step"),
     *("network", "conv", "hidden", "layer_norm", "optimizer", "search", "simulations"),
-    *("bfloat16", "deterministic_gpu"),
+    *("bfloat16", "fused", "deterministic_gpu"),
 )
 _TRACED_ITERATIONS = 3
 
@@ -50,7 +51,7 @@ def time_training(
         run.summary["compile_seconds"],
         task.layout.devices,
         program.peak_bytes(),
-        load_of(task.footprint.iteration).times(iterations * seeds * task.layout.shards),
+        load_of(_plain_iteration(run)).times(iterations * seeds * task.layout.shards),
         _sizes(run),
         lambda: program.advance(
             members, program.init(members), Chunk(0, _TRACED_ITERATIONS, iterations, True)
@@ -60,9 +61,15 @@ def time_training(
     )
 
 
+def _plain_iteration(run: Run) -> Any:
+    """A kernel does the same work, but its trace does not show it."""
+    config = run.population.base.changed({"fused": False} if run.config.get("fused") else {})
+    return measure(Population(config).member(0).signature(), config.run.eval_episodes).iteration
+
+
 def _sizes(run: Run) -> dict[str, Any]:
     agent = run.population.base.agent
     sizes = {name: run.config[name] for name in SIZES if name in run.config}
-    if isinstance(agent, DQN | DDPG):
+    if isinstance(agent, OffPolicyAgent):
         sizes["conv"] = agent.extractor.torso.layers  # in place of `auto`
     return sizes | {"updates_per_step": agent.updates_per_iteration / agent.steps_per_iteration}

@@ -20,6 +20,7 @@ from jaxrl.bench.timing import Timing
 from jaxrl.config import toml
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.program import program_for
+from jaxrl.kernels import support
 from jaxrl.reports.bench_file import BenchFile, Limits, Row
 from jaxrl.storage.summary import versions
 from jaxrl_envs import UsageError
@@ -88,6 +89,9 @@ def _rows(chosen: list[Workload], limits: Limits, traces: Path | None) -> Iterat
     pace: dict[str, float] = {}  # by curve, seconds for each unit of cost
     for workload in chosen:
         row = Row(name=workload.name, series=workload.series, size=workload.size)
+        if workload.fused and support.obstacle(jax.devices()[0]):
+            yield row.model_copy(update={"status": "not possible here"})
+            continue
         if pace.get(workload.curve, 0) * workload.cost > _LONGEST_RUN:
             yield row.model_copy(update={"status": "too slow here"})
             continue

@@ -23,11 +23,13 @@ class Workload(NamedTuple):
     size: int = 0
     cost: float = 0  # in any unit that its curve shares
     series: str = ""  # its curve's title, if a report draws it
+    fused: bool = False  # so that only some GPUs can run it
 
 
 def workloads() -> Iterator[Workload]:
     """What is most often cited comes first, in case the suite is stopped."""
     yield from _solving()
+    yield from _fused()
     yield from _environments()
     yield from _searches()
     yield from _dqn_scaling()
@@ -48,6 +50,15 @@ def _solving() -> Iterator[Workload]:
         ("alphazero", "tic_tac_toe", 0.88, False),
     ):
         yield Workload(f"solve {environment}", _training(algorithm, environment), quick, solved)
+
+
+def _fused() -> Iterator[Workload]:
+    """The first two presets again, with a member on each multiprocessor."""
+    for algorithm, environment, solved in (("dqn", "cartpole", 475), ("ddpg", "pendulum", -200)):
+        for members in (1, 128, 2048):
+            name = f"fused {environment}/{members} member{'s' * (members > 1)}"
+            measure = _training(algorithm, environment, seeds=members, fused=True)
+            yield Workload(name, measure, learned=solved, fused=True)
 
 
 def _environments() -> Iterator[Workload]:

@@ -4,8 +4,11 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from jaxrl.agents.off_policy import OffPolicyAgent
 from jaxrl.config.config import NAMES, Config
+from jaxrl.engine import devices
 from jaxrl.engine.member import Member
+from jaxrl.kernels import support
 from jaxrl_envs.registry import is_users_code
 
 Wave = range  # consecutive members that train together
@@ -36,9 +39,16 @@ class Population:
         return self._configs[trial]
 
     def member(self, member: int) -> Member:
-        """What the engine trains: one shard's worth of the member."""
+        """What the engine trains: one shard's worth of the member, fused only if it can be."""
         config = self.config(member)
-        return Member(config.agent.shard(config.run.shards), config.env, self.seed(member))
+        agent = config.agent.shard(config.run.shards)
+        agent = agent.replace(fused=False) if _obstacle(agent) else agent
+        return Member(agent, config.env, self.seed(member))
+
+    def obstacle_to_fusing(self) -> str:
+        """Why members that are to be fused cannot be on this machine, if there are any."""
+        agents = (self.config(first).agent for first in range(0, len(self), self.base.run.seeds))
+        return max(map(_obstacle, agents), default="")
 
     def code_names(self) -> list[str]:
         """The user's own code that the settings name."""
@@ -55,3 +65,8 @@ class Population:
 
     def shape(self, member: int) -> Any:
         return self.member(member).signature(), self.config(member).run
+
+
+def _obstacle(agent: object) -> str:
+    is_fused = isinstance(agent, OffPolicyAgent) and agent.fused
+    return support.obstacle(devices.available()[0]) if is_fused else ""

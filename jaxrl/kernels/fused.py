@@ -8,10 +8,10 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.kernels import memory as laid
-from jaxrl.kernels.memory import GRADIENT, MOMENTS, STATE, Memory, Parameters
+from jaxrl.kernels.memory import GRADIENT, MOMENTS, STATE, Memory, Place
 from jaxrl.kernels.routines import Routine, routine, trace
 from jaxrl.kernels.support import refusal
 from jaxrl.kernels.tiled import COLUMNS, WIDEST
@@ -25,6 +25,7 @@ _ROW_BYTES = 4 * COLUMNS
 
 
 class Stage(NamedTuple):
+    sums: list[Place]  # which start from zero
     gradient: Routine  # of one tile
     apply: Routine
     times: int
@@ -79,15 +80,20 @@ def _laid_out(
     for update in cycle.updates:
         scratch, traced = Memory(), trace(memory, update.gradient, by_leaf, batch)
         gradient = scratch.parameters(update.trained(learner)[0], GRADIENT, is_sum=True)
-        extras = jax.tree.map(lambda x, s=scratch: s.array(x, GRADIENT, True), traced.results[1])
+        extras = jax.tree.map(
+            lambda x: memory.array(np.zeros(x.shape, x.dtype), True), traced.results[1]
+        )
         summing = routine(traced, (gradient.leaves.arrays[1:], extras), size, is_sample)
         gradient_rows = max(gradient_rows, scratch.rows(GRADIENT))
 
         traced, sums = trace(memory, update.apply, by_chunk, gradient.chunks, extras), {}
         for name in traced.results[1]:
             metrics[name] = len(memory.sources), cycles * update.times
-            sums[name] = memory.array(jnp.float32(0), is_sum=True)
-        stages.append(Stage(summing, routine(traced, (by_chunk, sums)), update.times))
+            sums[name] = memory.array(np.float32(0), is_sum=True)
+        zeroed = [
+            p for x in jax.tree.leaves((gradient.chunks, extras)) for p in x.places.parts.values()
+        ]
+        stages.append(Stage(zeroed, summing, routine(traced, (by_chunk, sums)), update.times))
     finish = routine(trace(memory, cycle.finish, by_chunk), by_chunk)
 
     rows = {STATE: memory.rows(STATE), GRADIENT: gradient_rows}

@@ -69,8 +69,8 @@ class Memory:
     def rows(self, buffer: str) -> int:
         return len(self._rows[buffer]) + -len(self._rows[buffer]) % ROWS
 
-    def array(self, array: Any, buffer: str = STATE, is_sum: bool = False) -> Stored:
-        return self._put(buffer, self._numbered([array]).reshape(array.shape), array.dtype, is_sum)
+    def array(self, array: Any, is_sum: bool = False) -> Stored:
+        return self._put(STATE, self._numbered([array]).reshape(array.shape), array.dtype, is_sum)
 
     def parameters(self, packed: Packed, buffer: str = STATE, is_sum: bool = False) -> Parameters:
         order = sorted(range(len(packed.types)), key=packed.apart.__getitem__)

@@ -5,7 +5,6 @@ Mosaic puts a barrier on both sides of every store, so no other is needed.
 """
 
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,7 +13,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu
 from jax.extend.core import Literal
 
-from jaxrl.kernels.memory import GRADIENT, MOMENTS, STATE, Place, in_chunks
+from jaxrl.kernels.memory import MOMENTS, STATE, Place, in_chunks
 from jaxrl.kernels.replay import converted, held_as
 from jaxrl.kernels.routines import Routine, Step, staged
 from jaxrl.kernels.tiled import COLUMNS, Shape
@@ -58,7 +57,7 @@ def launch(kernel: "Kernel", start: jax.Array, *samples: jax.Array) -> jax.Array
 
 def _update(stage: "Stage", buffers: Refs, samples: list[Any], first: Any, number: Any) -> None:
     """Sum the gradient over the tiles of one batch, and step down it."""
-    for place in in_chunks(GRADIENT, 0, buffers[GRADIENT].shape[0]):
+    for place in stage.sums:
         _store(buffers, place, _spread(jnp.float32(0), (1, 1), place.shape))
     summing, tiling = stage.gradient, (plgpu.TilingTransform((8, 16)), plgpu.SwizzleTransform(32))
 

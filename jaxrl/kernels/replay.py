@@ -163,7 +163,7 @@ class Replay:
         return self._reduced("reduce_min", places, [axis])
 
     def _product(self, a: Tiled, b: Tiled, numbers: Any, precision: Any) -> Tiled:
-        """With three long axes it is the tensor cores'. With fewer it is exact, as a sum of terms."""
+        """With three long axes it is the tensor cores'. With fewer it is an exact sum of terms."""
         (summed_a, summed_b), (paired_a, paired_b) = numbers
         free_a, free_b = (
             [axis for axis in range(len(x.shape)) if axis not in (*summed, *paired)]
@@ -219,9 +219,9 @@ class Replay:
 
 def held_as(dtype: Any) -> Any:
     """Only the operands of products are ever narrower than 32 bits."""
-    return (
-        np.float32 if jnp.issubdtype(dtype, jnp.floating) else bool if dtype == bool else np.int32
-    )
+    if jnp.issubdtype(dtype, jnp.floating):
+        return np.float32
+    return np.int32 if jnp.issubdtype(dtype, jnp.integer) else bool
 
 
 def converted(part: jax.Array, dtype: Any) -> jax.Array:

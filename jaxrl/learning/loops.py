@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 
 from jaxrl_envs import Batch, Transition
@@ -17,6 +18,7 @@ Carry = TypeVar("Carry")
 Actor = Callable[[jax.Array, Any, jax.Array], tuple[jax.Array, Any, Any]]
 
 _NARROW = 32  # numbers for each environment; wider outputs are not worth copying into one array
+_MOST_UNROLLED = 8000  # traced operations
 
 
 class Collected(NamedTuple):
@@ -26,8 +28,14 @@ class Collected(NamedTuple):
     extras: Any  # each leaf [steps, num_envs, ...]
 
 
-def collect(key: jax.Array, envs: Batch, actor: Actor, actor_state: Any, steps: int) -> Collected:
-    """Step `envs` by `actor`, whose state has a row for each, and is zeroed as an episode ends."""
+def collect(
+    key: jax.Array, envs: Batch, actor: Actor, actor_state: Any, steps: int, unroll: bool = False
+) -> Collected:
+    """Step `envs` by `actor`, whose state has a row for each, and is zeroed as an episode ends.
+
+    With `unroll`, a short rollout of a light environment is no loop, and so has no counter or
+    copies to launch.
+    """
 
     @jax.jit  # so that finding its outputs' types and scanning it share one trace
     def vector_step(carry: tuple[Batch, Any], keys: jax.Array) -> tuple[Any, Any]:
@@ -44,13 +52,15 @@ def collect(key: jax.Array, envs: Batch, actor: Actor, actor_state: Any, steps: 
         rollout, extras = jax.tree.map(lambda x: x[None], outputs)
         return Collected(envs, rollout, actor_state, extras)
 
-    like = vector_step.eval_shape(start, keys[0])[1]
+    traced = vector_step.trace(start, keys[0])
+    like = traced.out_info[1]
+    unroll = unroll and steps * _operations(traced.jaxpr.jaxpr) <= _MOST_UNROLLED
 
     def packing_step(carry: Any, keys: jax.Array) -> tuple[Any, Any]:
         carry, outputs = vector_step(carry, keys)
         return carry, _pack(outputs)
 
-    (envs, actor_state), packed = jax.lax.scan(packing_step, start, keys)
+    (envs, actor_state), packed = jax.lax.scan(packing_step, start, keys, unroll=unroll)
     rollout, extras = _unpack(packed, like)
     return Collected(envs, rollout, actor_state, extras)
 
@@ -78,6 +88,11 @@ def repeat(
 
 def as_vector(metrics: Metrics, names: list[str]) -> jax.Array:
     return jnp.array([jnp.float32(metrics[name]) for name in names], jnp.float32)
+
+
+def _operations(jaxpr: Any) -> int:
+    inner = (x for each in jaxpr.eqns for x in jax.extend.core.jaxprs_in_params(each.params))
+    return len(jaxpr.eqns) + sum(map(_operations, inner))
 
 
 def _is_packed(leaf: Any) -> bool:

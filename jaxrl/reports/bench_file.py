@@ -27,7 +27,9 @@ class Row(pydantic.BaseModel):
     """Only a row that is `ok` has a time."""
 
     name: str
-    status: Literal["ok", "did not learn", "too slow here", "too large here"] = "ok"
+    status: Literal[
+        "ok", "did not learn", "too slow here", "too large here", "not possible here"
+    ] = "ok"
     series: str = ""  # the scaling curve that it is a point of, at `size`
     size: int = 0
     work: str = ""

@@ -19,7 +19,7 @@ from jaxrl.sweeps.results import Sweep, Trial
 from jaxrl.sweeps.spec import Spec, split
 from jaxrl.sweeps.tasks import in_words, is_the_usual
 from jaxrl.training.launch import Launch
-from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan
+from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan, require_fusing
 from jaxrl_envs import UsageError
 
 # Up to a wave of this size, spare places cost the winner's run less than a compilation would.
@@ -42,6 +42,7 @@ class Forecast(NamedTuple):
 
 def forecast(spec: Spec, folder: Folder) -> Forecast:
     population = Population(spec.base, propose(spec))
+    require_fusing(population)
     waves = plan(population, folder, [])
     checkpoints_to_keep(spec.base.run.checkpoints, folder, waves)
     return Forecast(spec, population, waves)

@@ -17,7 +17,7 @@ from jaxrl.storage import Folder, Progress, code_versions
 from jaxrl.storage.summary import summarise
 from jaxrl.training.display import Display
 from jaxrl.training.interrupts import Interrupts
-from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan
+from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan, require_fusing
 from jaxrl.training.recorder import Callback, Recorder
 from jaxrl.training.trainer import Trainer
 
@@ -41,6 +41,8 @@ class Launch:
         with hosts.together():
             self.folder.require_unused()
         config = with_shards_resolved(config)
+        if not self.part_of:
+            require_fusing(Population(config))
         waves = plan(Population(config), self.folder, [], layout)
         kept = checkpoints_to_keep(config.run.checkpoints, self.folder, waves)
         if (config.run.checkpoints, kept) == ("auto", "while_running"):
@@ -179,8 +181,9 @@ def describe(population: Population, waves: list[PlannedWave]) -> str:
     used = max(wave.layout.devices for wave in waves)
     turns = f" in {len(waves):,} waves" if len(waves) > 1 else ""
     spread = f" of {hardware['hosts']} hosts" if hosts.several() else ""
+    plain = (why := population.obstacle_to_fusing()) and f". It is not fused: {why}."
     return (
         f"{population.title}: {members:,} member{'s' * (members > 1)}{turns}, on {used} of "
         f"{hardware['devices']} {hardware['platform'].upper()} devices{spread} "
-        f"({hardware['device']})"
+        f"({hardware['device']}){plain}"
     )

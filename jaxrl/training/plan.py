@@ -78,6 +78,12 @@ def require_learning(population: Population) -> None:
         )
 
 
+def require_fusing(population: Population) -> None:
+    """Of a new run. One that was begun elsewhere goes on along the plain path."""
+    if obstacle := population.obstacle_to_fusing():
+        raise UsageError(f"fused=true cannot run here: {obstacle}. Set fused=false.")
+
+
 def _waves(
     population: Population,
     group: range,

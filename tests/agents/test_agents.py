@@ -81,6 +81,12 @@ def table(*rows):
     return QNetwork({}, {"kernel_0": kernel, "bias_0": jnp.zeros(len(kernel))})
 
 
+def updated(agent, rate, learner, **changes):
+    return agent.learn(
+        rate, START, learner, jax.tree.map(lambda x: x[None], BATCH._replace(**changes))
+    )
+
+
 def with_tables(learner, online, target):
     return learner._replace(
         params=learner.params.like(online), target_params=learner.params.like(target)
@@ -117,7 +123,7 @@ def test_a_gradient_step_by_hand(settings, loss, steps):
     agent, learner = linear_dqn(optimizer="sgd", **settings)
     before = table([0, -2], [1.5, 0])
     learner = with_tables(learner, before, table([0, 0], [0, 0]))
-    after, metrics = agent.update(1.0, START, learner, BATCH)
+    after, metrics = updated(agent, 1.0, learner)
     assert metrics["loss"] == pytest.approx(loss)
     moved = after.params.unpack().head["kernel_0"] - before.head["kernel_0"]
     np.testing.assert_allclose(moved.T, np.array([[0, steps[0]], [steps[1], 0]]) / 2, atol=1e-6)
@@ -158,16 +164,14 @@ def test_the_target_moves_once_a_period(period, updates, num_envs):
 def test_a_soft_target_moves_part_of_the_way():
     agent, learner = linear_dqn(tau=0.25)
     learner = with_tables(learner, table([4, 4], [4, 4]), table([0, 0], [8, 8]))
-    after, _ = agent.update(0.0, START, learner, BATCH)
+    after, _ = updated(agent, 0.0, learner)
     assert_same(after.target_params.unpack(), table([1, 1], [7, 7]))
 
 
 def test_a_sample_without_a_target_teaches_nothing():
     agent, learner = linear_dqn(optimizer="sgd")
     learner = with_tables(learner, *[table([0, 0], [0, 0])] * 2)
-    after, _ = agent.update(
-        1.0, START, learner, BATCH._replace(has_target=jnp.array([True, False]))
-    )
+    after, _ = updated(agent, 1.0, learner, has_target=jnp.array([True, False]))
     assert after.params.unpack().head["kernel_0"].T.tolist() == [[0, 0.5], [0, 0]]
 
 

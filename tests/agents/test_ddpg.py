@@ -8,11 +8,10 @@ import pytest
 
 import jaxrl
 import jaxrl_envs
-from helpers import TINY, assert_close, assert_same, assert_same_run, interrupted
+from helpers import TINY, assert_close, assert_same_run, interrupted
 from jaxrl import Clock
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.config.configuring import configure
-from jaxrl.learning import loops
 from jaxrl.networks.actor_critic import Head
 from jaxrl.networks.torso import as_convolution, as_matrix_product
 from jaxrl.replay import Sample
@@ -38,10 +37,9 @@ def batch(size=64):
 
 
 def learn(agent, learner, samples, rate):
-    shape = (-1, agent.policy_delay, len(samples.reward) // agent.updates)
     drawn = samples, jnp.zeros_like(samples.action)
-    cycles = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), drawn)
-    return loops.repeat(functools.partial(agent.cycle, rate, START), learner, cycles)[0]
+    batches = jax.tree.map(lambda x: x.reshape(agent.updates, -1, *x.shape[1:]), drawn)
+    return agent.learn(rate, START, learner, batches)[0]
 
 
 def linear(*weights, bias=0.0):
@@ -66,7 +64,7 @@ def test_twin_targets_with_smoothing_by_hand():
 @pytest.mark.cpu
 def test_both_gradients_by_hand():
     plain = {"optimizer": "sgd", "actor_lr_scale": 0.5, "max_grad_norm": 0}
-    agent, state = made(hidden=(), critic_l2=0.1, saturation_penalty=0, **plain)
+    agent, state = made(hidden=(), updates=1, critic_l2=0.1, saturation_penalty=0, **plain)
     online = state.learner.online.unpack()._replace(
         actor=linear(0, 0, 0), critics=(linear(1, 0, 0, 3),)
     )
@@ -77,11 +75,9 @@ def test_both_gradients_by_hand():
     inputs = np.hstack([sample.observation, sample.action / 2 - 1])
     weights = np.array([1, 0, 0, 3])
     gradient = 2 * (inputs @ weights - sample.reward) @ inputs / 64 + 0.1 * weights
-    after = agent.update_critics(1.0, START, learner, (sample, sample.action))[0].online.unpack()
+    after = learn(agent, learner, sample, 1.0).online.unpack()
     assert_close(after.critics[0].params["kernel_0"][0], weights - gradient, 1e-4)
-    after = agent.update_actor(1.0, START, learner, sample)[0].online.unpack()
     assert_close(after.actor.params["kernel_0"][0], 0.5 * 3 * sample.observation.mean(axis=0))
-    assert_same(after.critics, online.critics)
 
 
 def test_the_policy_and_the_targets_wait_for_the_delay():

@@ -60,9 +60,8 @@ def test_dqns_update_equals_the_single_device_update(optimizer):
 
     def update(batch, clock):
         normaliser = Normaliser.init((3,)).update(batch.observation, clock.mean)
-        return agent.update(0.1, clock, learner, batch.seen_through(normaliser.apply))[
-            0
-        ], normaliser
+        batches = jax.tree.map(lambda x: x[None], batch.seen_through(normaliser.apply))
+        return agent.learn(0.1, clock, learner, batches)[0], normaliser
 
     whole, sharded = whole_and_sharded(update, batch)
     assert_close(whole, sharded, 1e-4)
@@ -87,7 +86,7 @@ def test_ddpgs_update_does_too_with_batch_normalisation():
 
     def update(batch, clock):
         batches = jax.tree.map(lambda x: x[None], batch)
-        return agent.cycle(0.1, clock, learner, (batches, 0.1 * batches.action))[0]
+        return agent.learn(0.1, clock, learner, (batches, 0.1 * batches.action))[0]
 
     assert_close(*whole_and_sharded(update, batch), 1e-4)
 
