@@ -85,22 +85,28 @@ def _run(routine: Routine, steps: list[Step], refs: Refs) -> None:
     def read(x: Any) -> Any:
         if isinstance(x, Literal):
             return x.val
-        if x not in values:
-            values[x] = _load(refs, routine.inputs[x])
-        return values[x]
+        if x in values:
+            return values[x]
+        value = _load(refs, place := routine.inputs[x])
+        if not place.shape[0] == 1 < place.shape[1]:  # a vector takes too many registers to keep
+            values[x] = value
+        return value
 
-    def publish(x: Any) -> Any:
+    def publish(ref: Any, x: Any) -> None:
         """Put an operand where the tensor cores read it."""
-        refs[routine.operands[x]][...] = read(x)
+        ref[...] = read(x)
         plgpu.commit_smem()
 
     def operand(equation: Any, side: int) -> Any:
         x = equation.invars[side]
         if side not in staged(equation):
             return read(x)
+        (inner,), ref = (
+            equation.params["dimension_numbers"][0][side],
+            refs[routine.operands[x, side]],
+        )
         if x not in shared:
-            publish(x)
-        (inner,), ref = equation.params["dimension_numbers"][0][side], refs[routine.operands[x]]
+            publish(ref, x)
         return ref.transpose((1, 0)) if inner == side else ref
 
     for equations, value, place in steps:
@@ -110,7 +116,7 @@ def _run(routine: Routine, steps: list[Step], refs: Refs) -> None:
             else:
                 values[each.outvars[0]] = _apply(each, *map(read, each.invars))
         if place is None:
-            publish(value)
+            publish(refs[value, value.aval.shape], value)
             continue
         if place in held_at:
             read(held_at[place])  # a later step may need what is about to be replaced

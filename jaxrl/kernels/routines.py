@@ -9,7 +9,7 @@ from jax.extend.core import Literal
 
 from jaxrl.kernels.memory import Memory, Place, Stored
 from jaxrl.kernels.replay import Replay, held_as
-from jaxrl.kernels.tiled import ROWS, Tiled
+from jaxrl.kernels.tiled import ROWS, Shape, Tiled
 
 
 class Step(NamedTuple):
@@ -22,10 +22,10 @@ class Routine(NamedTuple):
     inputs: dict[Any, Place]  # by their variables
     before: list[Step]  # the operands that all tiles of a batch share
     steps: list[Step]
-    operands: dict[Any, tuple[Any, ...]]  # each one's buffer, as a name and a shape
+    operands: dict[tuple[Any, int], tuple[Any, Shape]]  # by variable and side, a buffer's key
 
     @property
-    def buffers(self) -> list[tuple[Any, ...]]:
+    def buffers(self) -> list[tuple[Any, Shape]]:
         return list(dict.fromkeys(self.operands.values()))
 
 
@@ -104,15 +104,15 @@ def _scheduled(jaxpr: Any, inputs: dict[Any, Place], outputs: list[Place]) -> Ro
         return found
 
     varying = {x for x, place in inputs.items() if isinstance(place.buffer, int)}
-    operands: dict[Any, tuple[Any, ...]] = {}
+    operands = {}
     live = [jaxpr.eqns[number] for number in sorted(needs(jaxpr.outvars))]
     for each in live:
         if any(x in varying for x in each.invars if not isinstance(x, Literal)):
             varying.update(each.outvars)
         for side in staged(each):
             x = each.invars[side]
-            operands[x] = (side if x in varying else x, x.aval.shape)
-    shared = [x for x in operands if x not in varying]
+            operands[x, side] = (side if x in varying else x, x.aval.shape)
+    shared = list(dict.fromkeys(x for x, _ in operands if x not in varying))
 
     # An optimiser goes chunk by chunk, and gradients from the last layer to the first.
     ordered = sorted(
