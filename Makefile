@@ -42,10 +42,11 @@ bench: setup .venv-plain/.installed .venv-rejax/.installed .venv-mctx/.installed
 accelerator: $(VENV)/.extra-gymnax .venv-plain/.installed
 	$(BIN)/python -m benchmarks.accelerator $(ARGS)
 
-# Compiles every preset for an H100, which need not be there. PYTHON must be 3.12 or later.
+# Compiles every preset for an H100, which need not be there, and interprets the fused learner.
+# PYTHON must be 3.12 or later.
 launches: .venv-offline-gpu/.installed
 	JAX_PLATFORMS=cpu .venv-offline-gpu/bin/python -m pytest -q -n auto --maxprocesses 4 \
-		--dist worksteal -m offline_gpu tests/bench/test_launches.py $(ARGS)
+		--dist worksteal -m offline_gpu tests/bench/test_launches.py tests/kernels $(ARGS)
 
 # gymnax asks for an older JAX than this compiler needs, but traces under it.
 .venv-offline-gpu/.installed: pyproject.toml

@@ -27,6 +27,8 @@ _COMMAND_BUFFERS = {
     "unrolled loops": f"{_LOOPS} --xla_gpu_command_buffer_unroll_loops=true",
 }
 _CONVOLUTIONS = {"convolutions in command buffers": f"{_LOOPS},+CONVOLUTION"}
+_SOLVED = {"cartpole": ("dqn", 475), "pendulum": ("ddpg", -200)}
+_FUSED_SECONDS = 120
 
 Row = Callable[[], Result]
 
@@ -35,11 +37,52 @@ def rows() -> Iterator[Row]:
     works = equal_work.ON_AN_ACCELERATOR
     if on_cpu():
         works = tuple(each._replace(iterations=4) for each in works[:-1])
-    yield from (functools.partial(equal_work.compare, each, repeats=3) for each in works)
+    compare = functools.partial(equal_work.compare, repeats=3)
+    yield functools.partial(compare, works[0])
+    yield from _fused(_agreement, *(functools.partial(_preset, "cartpole", n) for n in (2048, 1)))
+    yield from (functools.partial(compare, each) for each in works[1:])
+    yield from _fused(*(functools.partial(compare, each) for each in equal_work.FUSED))
+    yield from _fused(*(functools.partial(_preset, "pendulum", n) for n in (2048, 1)))
     if harness.machine()["hardware"]["platform"] == "gpu":
         for work, options in ((works[0], _COMMAND_BUFFERS), (works[3], _CONVOLUTIONS)):
             yield from (functools.partial(_with_flags, work, *each) for each in options.items())
     yield from (_population, _many_environments, _environment_alone)
+
+
+def _fused(*rows: Row) -> Iterator[Row]:
+    """A kernel that hangs must not take the other rows' time."""
+
+    def in_time(row: Row) -> Result:
+        try:
+            with harness.deadline(_FUSED_SECONDS):
+                return row()
+        except subprocess.TimeoutExpired:
+            raise harness.Failed("A row of the fused learner ran out of time.") from None
+
+    if not (obstacle := harness.machine()["cannot_fuse"]):
+        yield from (functools.partial(in_time, row) for row in rows)
+    elif _agreement in rows:
+        yield lambda: Result("The fused learner", "not possible here", note=obstacle)
+
+
+def _agreement() -> Result:
+    cases = ours("agreement", cases=2)
+    if wrong := [errors for agrees, errors in cases if not agrees]:
+        raise harness.Failed(f"The fused learner disagrees with the plain path: {wrong}")
+    return Result("The fused learner against the plain path", "agrees", note=cases[-1][1])
+
+
+def _preset(environment: str, seeds: int) -> Result:
+    algorithm, bar = _SOLVED[environment]
+    work = {"algorithm": algorithm, "environment": environment, "seeds": seeds, "repeats": 3}
+    fused, plain = (ours("training", fused=each, **work) for each in (True, False))
+    solved = [statistics.mean(x >= bar for x in each["returns"]) for each in (fused, plain)]
+    title = f"{algorithm} {environment}, {seeds:,} seed{'s' * (seeds > 1)}, fused against not"
+    result = harness.compare_times(title, fused["seconds"], plain["seconds"])
+    note = f"{solved[0]:.0%} solved against {solved[1]:.0%}; target: 5×"
+    if solved[0] <= 0.5:
+        return Result(title, "did not learn", result.other, note=note)
+    return result._replace(note=note + " and 0.3 s" * ((environment, seeds) == ("cartpole", 2048)))
 
 
 def _with_flags(work: equal_work.Work, name: str, flags: str) -> Result:

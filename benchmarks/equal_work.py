@@ -55,11 +55,14 @@ class Work(NamedTuple):
     hidden: tuple[int, ...]
     seeds: int
     iterations: int
+    fused: bool = False
 
     def __str__(self) -> str:
         sizes = f"{self.num_envs:,} environments, batch {self.batch_size:,}"
         network, plural = "×".join(map(str, self.hidden)), "s" * (self.seeds > 1)
-        return f"{self.task}, {sizes}, {network}, {self.seeds} seed{plural}"
+        return (
+            f"{self.task}, {sizes}, {network}, {self.seeds:,} seed{plural}{', fused' * self.fused}"
+        )
 
     @property
     def sizes(self) -> dict[str, Any]:
@@ -93,6 +96,7 @@ ON_AN_ACCELERATOR = (
     Work("DDPG", 256, 256, (64, 64), 8, 5000),
     Work("DQN", 65_536, 16_384, (64, 64), 1, 3000),
 )
+FUSED = (ON_AN_ACCELERATOR[0]._replace(fused=True), Work("DQN", 64, 128, (64, 64), 2048, 500, True))
 
 
 def dqn() -> Iterator[Result]:
@@ -128,6 +132,7 @@ def compare(work: Work, repeats: int = REPEATS, **variables: str) -> Result:
     """`variables` go into the environment of both sides."""
     algorithm, name, settings, extra = _TASKS[work.task]
     settings = settings | work.sizes | {"algorithm": algorithm, "environment": name}
+    settings |= {"fused": work.fused}
     settings |= {"conv": extra["conv"]} if extra else {}
     common = {"seeds": work.seeds, "repeats": repeats, "variables": variables}
     # A population is spread over the devices by itself, and a lone seed if it has shards.

@@ -23,7 +23,7 @@ import jaxrl_envs
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.off_policy import OffPolicyAgent
-from jaxrl.engine import devices
+from jaxrl.engine import devices, footprint, member
 from jaxrl.engine.program import program_for
 from jaxrl.kernels import fused, support
 from jaxrl.learning import updates
@@ -44,9 +44,13 @@ TRAINED = (
 
 @contextlib.contextmanager
 def _replaced(*patches: Any) -> Iterator[None]:
-    """No trace is carried in or out, and no device is refused."""
+    """No run's trace is carried in or out, and no device is refused."""
     with contextlib.ExitStack() as stack:
-        for forget in (jax.clear_caches, program_for.cache_clear):
+        for forget in (
+            member.iterate.clear_cache,
+            footprint.measure.cache_clear,
+            program_for.cache_clear,
+        ):
             forget()
             stack.callback(forget)
         for patch in (*patches, mock.patch.object(support, "obstacle", return_value="")):
@@ -115,7 +119,15 @@ class Case(NamedTuple):
 
     def learned(self, **settings: Any) -> Any:
         changed = self._replace(agent=self.agent.replace(**settings))
-        return jax.device_get(jax.jit(lambda case: case.learn())(changed))
+        if changed.agent.fused:  # traced afresh, since it may be emulated or interpreted
+            return jax.device_get(_jit(lambda case: case.learn())(changed))
+        with jax.default_matmul_precision("highest"):
+            return jax.device_get(_learn(changed))
+
+
+# Each program runs once or twice, so a CPU's are not worth optimising.
+_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+_learn = _jit(Case.learn)
 
 
 def random_case(seed: int) -> Case:
@@ -197,9 +209,7 @@ def warmed_up(agent: Any, random: np.random.Generator, has_gaps: bool = False) -
             else (sample, 0.4 * drawn(agent.action_space).reshape(*shape, -1))
         )
 
-    first = jax.jit(lambda key: agent.init(key).learner)(
-        jaxrl_envs.key(int(random.integers(2**31)))
-    )
+    first = _jit(lambda key: agent.init(key).learner)(jaxrl_envs.key(int(random.integers(2**31))))
     return Case(agent, Case(agent, first, batches()).learned()[0], batches())
 
 
@@ -212,14 +222,14 @@ class Errors(NamedTuple):
 
     @property
     def agree(self) -> bool:
-        return self.kernel <= max(self.bfloat16, 1e-3) and self.from_emulation <= 1e-2
+        """The first two are separate draws of much the same noise, so either may be the larger."""
+        return self.kernel <= 2 * self.bfloat16 + 1e-4 and self.from_emulation <= 5e-3
 
 
 def errors(case: Case) -> Errors:
-    with jax.default_matmul_precision("highest"):
-        plain, narrow = case.learned(), case.learned(bfloat16=True)
-        with emulated():
-            emulation = case.learned(fused=True)
+    plain, narrow = case.learned(), case.learned(bfloat16=True)
+    with emulated():
+        emulation = case.learned(fused=True)
     with interpreted() if support.obstacle(jax.devices()[0]) else contextlib.nullcontext():
         kernel = case.learned(fused=True)
     assert jax.tree.map(jax.typeof, kernel) == jax.tree.map(jax.typeof, plain)

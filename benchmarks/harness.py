@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -88,7 +89,7 @@ def peer(
 @contextlib.contextmanager
 def deadline(seconds: float) -> Iterator[None]:
     """A process that is running by then is ended, with `subprocess.TimeoutExpired`."""
-    token = _DEADLINE.set(time.monotonic() + seconds)
+    token = _DEADLINE.set(min(time.monotonic() + seconds, _DEADLINE.get() or math.inf))
     try:
         yield
     finally:

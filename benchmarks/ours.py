@@ -8,12 +8,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from benchmarks import fused
 from jaxrl.bench import limits
 from jaxrl.bench.census import of_text
 from jaxrl.bench.learning import time_training
 from jaxrl.bench.stepping import time_environment
 from jaxrl.bench.suite import lean_dqn
 from jaxrl.engine import devices
+from jaxrl.kernels import support
 from jaxrl.storage.summary import versions
 
 _TIMED = {
@@ -27,7 +31,10 @@ def main(what: str, arguments: dict[str, Any]) -> Any:
     devices.set_up()
     if what == "machine":
         options = [devices.compiler_options(one_core_each) for one_core_each in (True, False)]
-        return {"hardware": devices.hardware(), "versions": versions(), "options": options}
+        about = {"hardware": devices.hardware(), "versions": versions(), "options": options}
+        return about | {"cannot_fuse": support.obstacle(jax.devices()[0])}
+    if what == "agreement":
+        return [(each.agree, str(each)) for each in fused.agreement(**arguments)]
     if what == "limits":
         return limits.measure().model_dump()
     if what == "census":
