@@ -51,13 +51,6 @@ class Stored:
         return jax.ShapeDtypeStruct(self.places.shape, self.dtype)
 
 
-class Parameters(NamedTuple):
-    """Two views of the same rows, each as a `Packed` of `Stored` arrays."""
-
-    leaves: Packed
-    chunks: Packed
-
-
 class Memory:
     """Lays arrays out, and gathers them into one input of the kernel and back from its output."""
 
@@ -72,7 +65,10 @@ class Memory:
     def array(self, array: Any, is_sum: bool = False) -> Stored:
         return self._put(STATE, self._numbered([array]).reshape(array.shape), array.dtype, is_sum)
 
-    def parameters(self, packed: Packed, buffer: str = STATE, is_sum: bool = False) -> Parameters:
+    def parameters(
+        self, packed: Packed, buffer: str = STATE, is_sum: bool = False
+    ) -> tuple[Packed, Packed]:
+        """Two views of the same rows: with every leaf apart, and as chunks."""
         order = sorted(range(len(packed.types)), key=packed.apart.__getitem__)
         ends = np.cumsum([math.prod(packed.types[leaf][0]) for leaf in order])
         start, pieces = len(self._rows[buffer]), np.split(self._numbered(packed.arrays), ends[:-1])
@@ -83,7 +79,7 @@ class Memory:
         self._rows[buffer] += [_ZEROS] * ((start - len(self._rows[buffer])) % ROWS)
         chunks = in_chunks(buffer, start, len(self._rows[buffer]))
         apart = [Stored(Tiled((0,), {})), *(leaves[leaf] for leaf in sorted(leaves))]
-        return Parameters(
+        return (
             packed.replace(arrays=apart, apart=(True,) * len(leaves)),
             packed.replace(arrays=[Stored(Tiled(each.shape, {(0, 0): each})) for each in chunks]),
         )
@@ -115,13 +111,11 @@ class Memory:
         rows, columns = Tiled(numbers.shape, {}).part_shape
 
         def place(index: Shape) -> Place:
-            own = tuple(
-                i if n <= SHORT else slice(None) for i, n in zip(index, numbers.shape, strict=True)
+            own = (
+                i if numbers.shape[axis] <= SHORT else slice(None) for axis, i in enumerate(index)
             )
-            given, part = (
-                np.atleast_2d(numbers[own]),
-                np.zeros((rows, max(columns, COLUMNS)), np.int32),
-            )
+            given = np.atleast_2d(numbers[tuple(own)])
+            part = np.zeros((rows, max(columns, COLUMNS)), np.int32)
             part[: len(given), : given.shape[1]] = given
             start = len(self._rows[buffer])
             self._rows[buffer] += list(np.concatenate(np.hsplit(part, part.shape[1] // COLUMNS)))
@@ -137,34 +131,42 @@ def in_chunks(buffer: str, start: int, stop: int) -> list[Place]:
     ]
 
 
-def samples(batches: Any) -> tuple[list[jax.Array], Any]:
-    """Batches of [updates, samples, ...] as arrays of [updates, tiles, ...], and a tile's places.
+def places_of(tree: Any) -> list[Place]:
+    return [place for x in jax.tree.leaves(tree) for place in x.places.parts.values()]
 
-    The first array holds every part that is one column, and each of the others one wide part.
-    Each sample's numbers are flattened, and a last leaf is added, which is false for padding.
-    """
-    updates, size = jax.tree.leaves(batches)[0].shape[:2]
-    narrow: list[jax.Array] = []
-    wide: list[jax.Array] = []
 
-    def stored(leaf: jax.Array) -> Stored:
-        flat = jnp.float32(leaf).reshape(updates, size, -1)
-        shape, width = (BATCH, flat.shape[2])[: leaf.ndim - 1], flat.shape[2]
-        columns = width if width <= SHORT else padded(width, COLUMNS)
-        flat = jnp.pad(flat, ((0, 0), (0, -size % ROWS), (0, columns - width)))
-        tiles, first = flat.reshape(updates, -1, ROWS, columns), sum(x.shape[2] for x in narrow)
-        if width > SHORT:
-            wide.append(tiles)
-            places = Tiled.of(shape, lambda _: Place(len(wide), 0, (ROWS, columns), leaf.dtype))
-        else:
-            narrow.append(tiles.swapaxes(2, 3))
-            places = Tiled.of(shape, lambda i: Place(0, first + sum(i), (ROWS, 1), leaf.dtype))
-        return Stored(places, leaf.dtype)
+class Samples(NamedTuple):
+    """An iteration's batches, which stay in the GPU's main memory."""
 
-    places = jax.tree.map(
-        stored, (batches, jnp.ones((updates, size), bool) if size % ROWS else None)
-    )
-    return [jnp.concatenate(narrow, axis=2), *wide], places
+    # Each [updates, tiles, ...]. The first holds all parts of one column, and the others one each.
+    arrays: list[jax.Array]
+    tile: Any  # a batch of `Stored` arrays, each flat but for the batch's axis
+    is_sample: Stored | None  # unless no row is padding
+    batch_size: int
+
+    @classmethod
+    def of(cls, batches: Any) -> "Samples":
+        updates, size = jax.tree.leaves(batches)[0].shape[:2]
+        narrow: list[jax.Array] = []
+        wide: list[jax.Array] = []
+
+        def stored(leaf: jax.Array) -> Stored:
+            flat, dtype = jnp.float32(leaf).reshape(updates, size, -1), leaf.dtype
+            shape, width = (BATCH, flat.shape[2])[: leaf.ndim - 1], flat.shape[2]
+            columns = width if width <= SHORT else padded(width, COLUMNS)
+            flat = jnp.pad(flat, ((0, 0), (0, -size % ROWS), (0, columns - width)))
+            tiles, first = flat.reshape(updates, -1, ROWS, columns), sum(x.shape[2] for x in narrow)
+            if width > SHORT:
+                wide.append(tiles)
+                places = Tiled.of(shape, lambda _: Place(len(wide), 0, (ROWS, columns), dtype))
+            else:
+                narrow.append(tiles.swapaxes(2, 3))
+                places = Tiled.of(shape, lambda i: Place(0, first + sum(i), (ROWS, 1), dtype))
+            return Stored(places, dtype)
+
+        tile = jax.tree.map(stored, batches)
+        is_sample = stored(jnp.ones((updates, size), bool)) if size % ROWS else None
+        return cls([jnp.concatenate(narrow, axis=2), *wide], tile, is_sample, size)
 
 
 def _as_floats(x: jax.Array) -> jax.Array:

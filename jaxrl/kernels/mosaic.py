@@ -5,7 +5,7 @@ Mosaic puts a barrier on both sides of every store, so no other is needed.
 """
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,17 +15,14 @@ from jax.extend.core import Literal
 
 from jaxrl.kernels.memory import MOMENTS, STATE, Place, in_chunks
 from jaxrl.kernels.replay import converted, held_as
-from jaxrl.kernels.routines import Routine, Step, staged
+from jaxrl.kernels.routines import REDUCTION_BYTES, Kernel, Routine, Stage, Step, staged
 from jaxrl.kernels.tiled import COLUMNS, Shape
-
-if TYPE_CHECKING:
-    from jaxrl.kernels.fused import Kernel, Stage
 
 plgpu: Any = mosaic_gpu  # its signatures differ in the oldest JAX, which types are checked against
 Refs = dict[Any, Any]
 
 
-def launch(kernel: "Kernel", start: jax.Array, *samples: jax.Array) -> jax.Array:
+def launch(kernel: Kernel, start: jax.Array, *samples: jax.Array) -> jax.Array:
     """The state and the moments after all cycles. Under `vmap`, each member gets a block."""
 
     def fused_learner(start: Any, *refs: Any, **shared: Any) -> None:
@@ -47,15 +44,15 @@ def launch(kernel: "Kernel", start: jax.Array, *samples: jax.Array) -> jax.Array
     return plgpu.kernel(
         fused_learner,
         out_type=jax.ShapeDtypeStruct(start.shape, start.dtype),
-        scratch_types={
-            name: plgpu.SMEM((n, COLUMNS), jnp.float32) for name, n in kernel.rows.items()
-        },
-        # Layouts are given here, rather than solved for.
-        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
+        scratch_types={x: plgpu.SMEM((n, COLUMNS), jnp.float32) for x, n in kernel.rows.items()},
+        compiler_params=plgpu.CompilerParams(
+            lowering_semantics=plgpu.LoweringSemantics.Lane,  # layouts are given, not solved for
+            reduction_scratch_bytes=REDUCTION_BYTES,
+        ),
     )(start, *samples)
 
 
-def _update(stage: "Stage", buffers: Refs, samples: list[Any], first: Any, number: Any) -> None:
+def _update(stage: Stage, buffers: Refs, samples: list[Any], first: Any, number: Any) -> None:
     """Sum the gradient over the tiles of one batch, and step down it."""
     for place in stage.sums:
         _store(buffers, place, _spread(jnp.float32(0), (1, 1), place.shape))
@@ -101,10 +98,8 @@ def _run(routine: Routine, steps: list[Step], refs: Refs) -> None:
         x = equation.invars[side]
         if side not in staged(equation):
             return read(x)
-        (inner,), ref = (
-            equation.params["dimension_numbers"][0][side],
-            refs[routine.operands[x, side]],
-        )
+        ref = refs[routine.operands[x, side]]
+        (inner,) = equation.params["dimension_numbers"][0][side]
         if x not in shared:
             publish(ref, x)
         return ref.transpose((1, 0)) if inner == side else ref
@@ -182,10 +177,10 @@ def _store(refs: Refs, place: Place, value: Any) -> None:
         return
     strips = [value[..., i : i + COLUMNS] for i in range(0, columns, COLUMNS)]
     if rows > 1:
-        below = jnp.concatenate(strips)
-        plgpu.store(ref.at[place.row : place.row + place.rows], below, optimized=False)
-    for i, strip in enumerate(strips if rows == 1 else ()):
-        plgpu.store(ref.at[place.row + i], strip, optimized=False)
+        ref[place.row : place.row + place.rows] = jnp.concatenate(strips)
+    else:
+        for i, strip in enumerate(strips):
+            ref[place.row + i] = strip
 
 
 def _as_type(number: Any, dtype: Any) -> Any:

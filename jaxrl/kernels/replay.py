@@ -41,18 +41,28 @@ class Replay:
 
     is_sample: jax.Array | None = None  # [ROWS, 1], if some rows are only padding
     samples_a_tile: float = ROWS  # on average
+    # Each is keyed by an id, and holds the object so that the id stays its own.
     _rounded: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    _totals: dict[int, Tiled] = dataclasses.field(default_factory=dict)
 
     def run(self, jaxpr: Any, *arguments: Tiled) -> list[Tiled]:
         """`arguments` are the trace's constants, and then its inputs."""
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
         def read(x: Any) -> Tiled:
-            return _constant(x.val, x.aval.dtype) if isinstance(x, Literal) else values[x]
+            dtype = x.aval.dtype
+            return _constant(np.asarray(x.val, dtype)) if isinstance(x, Literal) else values[x]
 
         for equation in jaxpr.eqns:
-            results = self._apply(equation, *map(read, equation.invars))
-            results = [results] if isinstance(results, Tiled) else results
+            inputs, params = [read(x) for x in equation.invars], equation.params
+            if equation.primitive.name in ("jit", "custom_jvp_call"):
+                results = self._call(params.get("jaxpr") or params["call_jaxpr"], *inputs)
+            elif params.get("branches_platforms"):  # the form for no platform in particular
+                results = self._call(params["branches"][-1], *inputs[1:])
+            else:
+                found = self._apply(equation, *inputs)
+                results = [found] if isinstance(found, Tiled) else list(found)
+                self._follow_totals(inputs, results)
             values.update(zip(equation.outvars, results, strict=True))
         return [read(x) for x in jaxpr.outvars]
 
@@ -90,7 +100,7 @@ class Replay:
             case "argmax":
                 return self._argmax(x, *params["axes"])
             case "dot_general":
-                return self._product(*inputs, params["dimension_numbers"], params["precision"])
+                return self._product(x, inputs[1], params["dimension_numbers"], params["precision"])
             case "convert_element_type":
                 return tiled.elementwise(lambda p: converted(p, params["new_dtype"]), x)
             case "iota":
@@ -120,18 +130,22 @@ class Replay:
                 return _padded(x, inputs[1], params["padding_config"])
             case "copy" | "stop_gradient" | "optimization_barrier":
                 return inputs
-            case "jit" | "custom_jvp_call":
-                return self._call(params.get("jaxpr") or params["call_jaxpr"], *inputs)
-            case (
-                "platform_index" | "empty" | "empty2"
-            ):  # which the branch that is taken never reads
-                return tiled.rearranged(_constant(0, equation.outvars[0].aval.dtype), shape, ())
-            case "cond" if params.get("branches_platforms"):  # the form for no platform
-                return self._call(params["branches"][-1], *inputs[1:])
-        raise NotImplementedError(f"A kernel has no form of the operation {name}.")
+            case "platform_index" | "empty" | "empty2":  # for branches that are not taken
+                zero = _constant(np.zeros((), equation.outvars[0].aval.dtype))
+                return tiled.rearranged(zero, shape, ())
+        raise NotImplementedError(f"a kernel has no form of the operation {name}")
+
+    def _follow_totals(self, inputs: list[Tiled], results: list[Tiled]) -> None:
+        """A tile has only its own estimate of a sum over the batch, which no sample may read."""
+        has_batch, had_batch = (any(BATCH in x.shape for x in each) for each in (results, inputs))
+        is_from_total = any(id(x) in self._totals for x in inputs)
+        if is_from_total and has_batch:
+            raise NotImplementedError("samples depend on a sum over their batch")
+        if is_from_total or (had_batch and not has_batch):
+            self._totals |= {id(x): x for x in results}
 
     def _call(self, closed: Any, *inputs: Tiled) -> list[Tiled]:
-        return self.run(closed.jaxpr, *(_constant(x, x.dtype) for x in closed.consts), *inputs)
+        return self.run(closed.jaxpr, *map(_constant, closed.consts), *inputs)
 
     def _reduced(self, name: str, x: Tiled, axes: Sequence[int]) -> Tiled:
         """Short axes go first, as they need no exchange between threads."""
@@ -150,7 +164,7 @@ class Replay:
         over_batch = any(x.shape[axis] == BATCH for axis in axes)
         leaves_a_column = _is_matrix(x) and x.axes[0] in kept and x.axes[1] in axes
         if (over_batch and name != "reduce_sum") or leaves_a_column:
-            raise NotImplementedError(f"A kernel cannot {name} axes {axes} of shape {x.shape}.")
+            raise NotImplementedError(f"no tile can {name} axes {axes} of shape {x.shape}")
         return Tiled.of([x.shape[axis] for axis in kept], part, x.turned and x.axes[0] in kept)
 
     def _argmax(self, x: Tiled, axis: int) -> Tiled:
@@ -172,14 +186,14 @@ class Replay:
         # The axes of the terms: the result's, and then those that are summed.
         of_a = [*paired_a, *free_a, *[None] * len(free_b), *summed_a]
         of_b = [*paired_b, *[None] * len(free_a), *free_b, *summed_b]
-        shape = [b.shape[j] if i is None else a.shape[i] for i, j in zip(of_a, of_b, strict=True)]
-        summed = range(len(shape) - len(summed_a), len(shape))
 
         def spread(x: Tiled, own: list[Any]) -> Tiled:
             sizes = [1 if axis is None else x.shape[axis] for axis in own]
             return tiled.rearranged(x, sizes, [own.index(axis) for axis in range(len(x.shape))])
 
         a, b = spread(a, of_a), spread(b, of_b)
+        shape = list(np.broadcast_shapes(a.shape, b.shape))
+        summed = range(len(shape) - len(summed_a), len(shape))
         if sum(size > SHORT for size in shape) < 3:
             return self._reduced("reduce_sum", tiled.elementwise(jnp.multiply, a, b), summed)
         a, b = (b, a) if _is_matrix(a) else (a, b)  # the batch stays on the rows
@@ -213,7 +227,7 @@ class Replay:
             halves = [whole.astype(jnp.bfloat16)]
             if is_exact:
                 halves.append((whole - jnp.float32(halves[0])).astype(jnp.bfloat16))
-            self._rounded[key] = part, halves  # the part is held so that its id stays its own
+            self._rounded[key] = part, halves
         return self._rounded[key][1]
 
 
@@ -237,10 +251,10 @@ def _is_matrix(x: Tiled) -> bool:
     return BATCH not in x.shape and None not in x.axes
 
 
-def _constant(value: Any, dtype: Any) -> Tiled:
-    array = np.asarray(value, held_as(dtype))
+def _constant(value: Any) -> Tiled:
+    array = np.asarray(value, held_as(np.asarray(value).dtype))
     if max(array.shape, default=0) > SHORT:
-        raise NotImplementedError(f"A constant of shape {array.shape} must be an argument.")
+        raise NotImplementedError(f"an inner function has a constant of shape {array.shape}")
     return Tiled.of(array.shape, lambda index: jnp.full((1, 1), array[index]))
 
 
@@ -254,7 +268,7 @@ def _iota(shape: Shape, axis: int) -> Tiled:
 def _reshaped(x: Tiled, shape: Shape) -> Tiled:
     """Only axes of size 1 can come and go."""
     if [size for size in x.shape if size != 1] != [size for size in shape if size != 1]:
-        raise NotImplementedError(f"A kernel cannot reshape {x.shape} to {shape}.")
+        raise NotImplementedError(f"no tile can be reshaped from {x.shape} to {shape}")
     places = (axis for axis, size in enumerate(shape) if size != 1)
     return tiled.rearranged(x, shape, [None if size == 1 else next(places) for size in x.shape])
 

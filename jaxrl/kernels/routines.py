@@ -1,5 +1,6 @@
 """A function of stored arrays, as the order in which a kernel loads, computes and stores parts."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -7,9 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
-from jaxrl.kernels.memory import Memory, Place, Stored
+from jaxrl.kernels.memory import Memory, Place, Samples, Stored, places_of
 from jaxrl.kernels.replay import Replay, held_as
-from jaxrl.kernels.tiled import ROWS, Shape, Tiled
+from jaxrl.kernels.tiled import COLUMNS, ROWS, Shape, Tiled
+
+SHARED_BYTES = 227 * 1024  # the most that Hopper gives a block
+REDUCTION_BYTES = 2048  # through which its warps add up their sums
 
 
 class Step(NamedTuple):
@@ -29,6 +33,27 @@ class Routine(NamedTuple):
         return list(dict.fromkeys(self.operands.values()))
 
 
+class Stage(NamedTuple):
+    """An `Update`."""
+
+    sums: list[Place]  # which start from zero
+    gradient: Routine  # adds one tile's share to them
+    apply: Routine
+    times: int
+
+
+class Kernel(NamedTuple):
+    stages: list[Stage]
+    finish: Routine
+    cycles: int
+    rows: dict[str, int]  # of each buffer in shared memory. The moments' may stay out of it
+
+    @property
+    def shared_bytes(self) -> int:
+        operands = max(sum(math.prod(s) for _, s in each.gradient.buffers) for each in self.stages)
+        return 4 * COLUMNS * sum(self.rows.values()) + 2 * operands + REDUCTION_BYTES
+
+
 class Traced(NamedTuple):
     jaxpr: Any
     inputs: list[Stored]  # its constants, and then its arguments
@@ -43,25 +68,26 @@ def trace(memory: Memory, function: Callable[..., Any], *arguments: Any) -> Trac
     return Traced(closed.jaxpr, constants + jax.tree.leaves(arguments), results)
 
 
-def routine(
-    traced: Traced, results: Any, samples: int = 0, is_sample: Stored | None = None
-) -> Routine:
+def routine(traced: Traced, results: Any, samples: Samples | None = None) -> Routine:
     """It stores each result that has changed in `results`, which are `Stored` too.
 
-    Given a batch's `samples`, it gives one tile's share of each result instead.
+    Given `samples`, it gives one tile's share of each result instead.
     """
-    given = traced.inputs + ([is_sample] if is_sample else [])
-    inputs = list(dict.fromkeys(place for x in given for place in x.places.parts.values()))
-    tiles, outputs = -(-samples // ROWS), list[Place]()
+    size, is_sample = (samples.batch_size, samples.is_sample) if samples else (ROWS, None)
+    inputs = list(dict.fromkeys(places_of((traced.inputs, is_sample))))
+    tiles, outputs = -(-size // ROWS), list[Place]()
 
     def on_parts(*parts: jax.Array) -> list[jax.Array]:
         loaded, found = dict(zip(inputs, parts, strict=True)), []
-        arrays = [Tiled.of(x.places.shape, lambda i, x=x: loaded[x.places.at(i)]) for x in given]
-        replay = Replay(arrays.pop().at([0]) if is_sample else None, samples / max(tiles, 1))
-        computed = replay.run(traced.jaxpr, *arrays)
+
+        def load(x: Stored) -> Tiled:
+            return Tiled.of(x.places.shape, lambda index: loaded[x.places.at(index)])
+
+        replay = Replay(load(is_sample).at([0]) if is_sample else None, size / tiles)
+        computed = replay.run(traced.jaxpr, *map(load, traced.inputs))
         for x, stored in zip(computed, jax.tree.leaves(results), strict=True):
             if x.turned:
-                raise NotImplementedError("A matrix cannot be stored transposed.")
+                raise NotImplementedError("a gradient is transposed")
             for index, place in stored.places.parts.items():
                 if (part := x.at(index)) is not loaded.get(place):
                     outputs.append(place)
@@ -115,11 +141,8 @@ def _scheduled(jaxpr: Any, inputs: dict[Any, Place], outputs: list[Place]) -> Ro
     shared = list(dict.fromkeys(x for x, _ in operands if x not in varying))
 
     # An optimiser goes chunk by chunk, and gradients from the last layer to the first.
-    ordered = sorted(
-        zip(jaxpr.outvars, outputs, strict=True), key=lambda x: (x[1].chunk, len(needs(x[:1])))
-    )
-    used = {x for each in live for x in each.invars if not isinstance(x, Literal)} | set(
-        jaxpr.outvars
-    )
-    inputs = {x: place for x, place in inputs.items() if x in used}
+    ordered = list(zip(jaxpr.outvars, outputs, strict=True))
+    ordered.sort(key=lambda result: (result[1].chunk, len(needs(result[:1]))))
+    used = {x for each in live for x in each.invars if not isinstance(x, Literal)}
+    inputs = {x: place for x, place in inputs.items() if x in used or x in jaxpr.outvars}
     return Routine(inputs, steps([(x, None) for x in shared], ()), steps(ordered, shared), operands)

@@ -8,8 +8,6 @@ import jax
 from jaxrl_envs import Space, UsageError
 from jaxrl_envs.short_axes import SHORT
 
-JAX_RELEASES = ((0, 12),)  # Pallas's interface moves between them
-
 
 def refusal(what: str) -> UsageError:
     return UsageError(f"fused=true cannot {what}, or set fused=false.")
@@ -34,7 +32,6 @@ def obstacle(device: Any) -> str:
     if device.platform != "gpu" or getattr(device, "compute_capability", None) != "9.0":
         name = device.device_kind if device.platform == "gpu" else device.platform.upper()
         return f"it needs an NVIDIA Hopper GPU, such as an H100 or H200, and this is a {name}"
-    if jax.__version_info__[:2] not in JAX_RELEASES:
-        known = " or ".join(f"{major}.{minor}" for major, minor in JAX_RELEASES)
-        return f"it needs JAX {known}, and this is JAX {jax.__version__}"
+    if not (0, 11, 2) <= jax.__version_info__ < (0, 13):  # Pallas moves between releases
+        return f"it needs JAX 0.11.2 or 0.12, and this is JAX {jax.__version__}"
     return ""

@@ -52,7 +52,7 @@ class Tiled(NamedTuple):
                 return rows, columns
             case ([] | [_], []) | ([], [_]):
                 return next(iter(batch), None), next(iter(wide), None)
-        raise NotImplementedError(f"An array of shape {self.shape} cannot be tiled.")
+        raise NotImplementedError(f"no tile holds an array of shape {self.shape}")
 
     @property
     def part_shape(self) -> tuple[int, int]:
@@ -83,7 +83,7 @@ def elementwise(function: Callable[..., Any], *arrays: Tiled) -> Tiled:
 
     ways = {x.turned for x in arrays if any(min(p.shape) > 1 for p in x.parts.values())}
     if len(ways) > 1:
-        raise NotImplementedError("A matrix cannot be combined with a transposed one.")
+        raise NotImplementedError("a matrix meets a transposed one")
     return Tiled.of(np.broadcast_shapes(*(x.shape for x in arrays)), part, any(ways))
 
 
@@ -148,4 +148,4 @@ def _with(values: Shape, axis: int, value: int) -> Shape:
 def _require_columns(x: Tiled, axis: int) -> None:
     rows, columns = x.axes
     if axis != columns or (rows is not None and x.shape[rows] != BATCH):
-        raise NotImplementedError(f"Axis {axis} of shape {x.shape} cannot be cut or joined.")
+        raise NotImplementedError(f"no tile can be cut or joined along axis {axis} of {x.shape}")

@@ -1,6 +1,7 @@
 """The fused learner in Pallas's interpreter, and compiled for an H100."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -10,8 +11,8 @@ from helpers import TINY, assert_close, interrupted, stored_state, tiny
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
 from jaxrl.engine import devices, offline
-from jaxrl.kernels import fused
 from jaxrl.kernels.memory import MOMENTS
+from jaxrl.kernels.routines import SHARED_BYTES
 from jaxrl_envs import Box, Discrete
 
 pytestmark = pytest.mark.offline_gpu
@@ -67,7 +68,7 @@ def test_the_widest_networks_leave_their_moments_outside(kernels):
     case = checks.warmed_up(agent, np.random.default_rng(0))
     assert (errors := checks.errors(case)).agree, errors
     assert MOMENTS not in kernels[0].rows
-    assert 0.97 * fused.SHARED_BYTES < kernels[0].shared_bytes <= fused.SHARED_BYTES
+    assert 0.97 * SHARED_BYTES < kernels[0].shared_bytes <= SHARED_BYTES
     compile_for_an_h100(case)
     wider = case.agent.replace(hidden=(64, 80), fused=True)
     learner = jax.eval_shape(lambda: wider.init(jax.random.key(0)).learner)
@@ -90,6 +91,21 @@ def test_a_gradient_through_the_kernel_is_refused():
 
     with pytest.raises(jaxrl.UsageError, match="cannot be differentiated"):
         jax.eval_shape(jax.grad(loss), 0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [(lambda x: x - x.mean(), "a sum over their batch"), (jnp.sort, "the operation sort")],
+)
+def test_updates_that_cannot_be_tiled_are_refused(change, cause):
+    class Changed(DQN):
+        def targets(self, learner, batch):
+            return change(super().targets(learner, batch))
+
+    case = small_dqn(hidden=())
+    agent = Changed(hidden=(), fused=True).for_spaces(Box(-9, 9, (2,)), Discrete(2))
+    with pytest.raises(jaxrl.UsageError, match=cause):
+        jax.eval_shape(case._replace(agent=agent).learn)
 
 
 def test_each_member_has_its_own_numbers():
