@@ -22,7 +22,6 @@ import jaxrl
 import jaxrl_envs
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
-from jaxrl.agents.off_policy import OffPolicyAgent
 from jaxrl.engine import devices, footprint, member
 from jaxrl.engine.program import program_for
 from jaxrl.kernels import fused, support
@@ -109,7 +108,7 @@ _rounded_product.defvjp(lambda *operands: (_rounded_product(*operands), operands
 
 
 class Case(NamedTuple):
-    agent: OffPolicyAgent
+    agent: DQN | DDPG
     learner: Any
     batches: Any
 

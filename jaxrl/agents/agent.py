@@ -8,6 +8,7 @@ import jax
 import pydantic
 from flax import struct
 
+from jaxrl.kernels import support
 from jaxrl.learning import loops
 from jaxrl.learning.episodes import Episodes, play_alone
 from jaxrl.learning.loops import Actor, Collected, Metrics
@@ -121,6 +122,8 @@ class Agent(Settings):
         if _legal_actions.eval_shape(env) is not None:
             raise UsageError(f"{name} needs every action to be legal in every state.")
         env.check_discount(self.gamma)
+        if self.is_fused:
+            support.require_settings(self.values(), env.observation_space)
 
     def require_discrete_actions(self, env: Env) -> None:
         """Raise a `UsageError` if the actions of `env` are continuous. Call it from `check`."""
@@ -152,8 +155,8 @@ class Agent(Settings):
         return 0
 
     @property
-    def unrolls_rollouts(self) -> bool:
-        """Whether `collect` spends compile time to save a GPU some launches."""
+    def is_fused(self) -> bool:
+        """Whether its setting `fused` has it learn through `kernels.fused`."""
         return False
 
     @property
@@ -179,6 +182,8 @@ class Agent(Settings):
 
     def shard(self, shards: int) -> Self:
         """The settings for one shard of a data-parallel run."""
+        if self.is_fused and shards > 1:
+            raise support.refusal(f"average gradients over {shards} shards. Set shards=1")
         sizes = {name: getattr(self, name) for name in self.sharded_settings}
         for name, size in sizes.items():
             if size % shards:
@@ -204,7 +209,7 @@ class Agent(Settings):
         Both have a row for each environment, and a row of the state is zeroed as its episode ends.
         """
         if actor_state is not ...:
-            steps, unroll = self.rollout_steps, self.unrolls_rollouts
+            steps, unroll = self.rollout_steps, self.is_fused  # acting is then most launches
             return loops.collect(key, envs, behave, actor_state, steps, unroll)
         return self.collect(key, envs, lambda k, _, seen: (behave(k, seen), None, None), None)[:2]
 

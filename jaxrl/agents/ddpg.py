@@ -5,7 +5,7 @@ Networks and noise work with actions from −1 to 1, which are then stretched to
 """
 
 import functools
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,19 @@ import numpy as np
 import optax
 import pydantic
 
-from jaxrl.agents.agent import Clock
-from jaxrl.agents.off_policy import OffPolicyAgent
-from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl.kernels import fused, support
+from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles, updates
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
 from jaxrl.learning.updates import Cycle, Update
 from jaxrl.networks.actor_critic import ActorCriticSettings, Head, Heads
+from jaxrl.networks.extractor import FeatureExtractor
 from jaxrl.networks.inputs import Normaliser
-from jaxrl.replay import Sample
+from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
 from jaxrl.replay.table import Columns
 from jaxrl_envs import Batch, Box, Env, UsageError, count, fixed, group, number
+from jaxrl_envs.history import History, history
 
 Drawn = tuple[Sample, jax.Array]  # with the noise on its target's action
 Extras = tuple[Any, Metrics]  # batch normalisation's next statistics, and the metrics
@@ -74,12 +76,14 @@ class CriticOptimizerSettings(optimizer.OptimizerSettings):
     learning_rate: float = number(5e-3, "The critics' learning rate at the start.", ge=0)
 
 
-class DDPG(OffPolicyAgent):
+class DDPG(Agent):
     """Deep deterministic policy gradient, for continuous actions; TD3 by its settings."""
 
     num_envs: int = count(128, "Environments stepped together.")
     optimizing: CriticOptimizerSettings = group()
+    sampling: ReplaySettings = group()
     architecture: ActorCriticSettings = group()
+    fused: bool = support.FUSED
 
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
     tau: float = number(0.15, "How far the target networks move at each actor step.", gt=0, le=1)
@@ -96,6 +100,11 @@ class DDPG(OffPolicyAgent):
     policy_delay: int = count(1, "Critic steps for each actor step. TD3 has 2.")
     target_noise: float = number(0.0, "σ of the noise on the target's action. TD3 has 0.2.", ge=0)
     target_noise_clip: float = number(0.5, "The most that this noise may be.", ge=0)
+
+    history: History = pydantic.Field(default=History(), exclude=True)
+
+    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
+    sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
 
     def init(self, key: jax.Array) -> State:
         torso_key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
@@ -140,8 +149,10 @@ class DDPG(OffPolicyAgent):
         actions = self.unit_actions(self.policy(state), seen) + noise
         return self.heads.to_bounds(actions), noise, None
 
-    def cycle(self, rate: jax.Array, clock: Clock) -> Cycle:
-        """A step of the actor, `policy_delay` steps of the critics, and the targets' move.
+    def learn(
+        self, rate: jax.Array, clock: Clock, learner: Learner, batches: Drawn
+    ) -> tuple[Learner, Metrics]:
+        """In cycles: a step of the actor, `policy_delay` of the critics, and the targets' move.
 
         The actor goes first. The critics then read nothing that it writes, and can run beside it.
         """
@@ -156,7 +167,10 @@ class DDPG(OffPolicyAgent):
             functools.partial(self.update_critics, rate),
             self.policy_delay,
         )
-        return Cycle((actor, critics), self.move_targets)
+        cycle = Cycle((actor, critics), self.move_targets)
+        if self.fused:
+            return fused.repeat(cycle, learner, batches)
+        return updates.repeat(cycle, learner, batches, clock.mean)
 
     def actor_gradient(self, clock: Clock, learner: Learner, drawn: Drawn) -> tuple[Any, Extras]:
         (torso, actor, critics), batch, mean = learner.online.unpack(), drawn[0], clock.mean
@@ -257,14 +271,38 @@ class DDPG(OffPolicyAgent):
     # Its parts and sizes
 
     @property
+    def extractor(self) -> FeatureExtractor:
+        return FeatureExtractor(self.architecture, self.observation_space)
+
+    @property
     def heads(self) -> Heads:
         assert isinstance(self.action_space, Box)
         return Heads(self.architecture, self.action_space)
 
     @property
+    def buffer(self) -> ReplayBuffer:
+        spaces = self.observation_space, self.action_space
+        return ReplayBuffer(self.sampling, *spaces, self.rollout_steps, self.num_envs, self.history)
+
+    @property
     def version(self) -> int:
         """Version 1 of batch normalisation aimed with running statistics."""
         return 2 if self.architecture.batch_norm else 1
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return self.sampling.updates
+
+    @property
+    def warmup_iterations(self) -> int:
+        return -(-self.sampling.warmup_steps // self.steps_per_iteration)
+
+    @property
+    def is_fused(self) -> bool:
+        return self.fused
+
+    def for_env(self, env: Env) -> Self:
+        return super().for_env(env).replace(history=history(env))
 
     def check(self, env: Env) -> None:
         space, name = env.action_space, type(env.unwrapped).__name__
@@ -275,11 +313,12 @@ class DDPG(OffPolicyAgent):
         if not np.isfinite(space.bounds()).all():
             raise UsageError(f"ddpg needs bounds on the actions, but {name} has {space}.")
         super().check(env)
+        self.extractor.check(self.history)
 
     @pydantic.model_validator(mode="after")
     def _has_whole_cycles(self) -> Self:
-        if (updates := self.sampling.updates) % self.policy_delay:
+        if (steps := self.sampling.updates) % self.policy_delay:
             raise ValueError(
-                f"updates = {updates} is no multiple of policy_delay = {self.policy_delay}."
+                f"updates = {steps} is no multiple of policy_delay = {self.policy_delay}."
             )
         return self

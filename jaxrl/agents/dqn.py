@@ -1,26 +1,28 @@
 """Deep Q-learning (Mnih et al. 2015), with its usual extensions as settings."""
 
 import functools
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
+import pydantic
 
-from jaxrl.agents.agent import Clock
-from jaxrl.agents.off_policy import OffPolicyAgent
-from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles
+from jaxrl.agents.agent import Agent, Clock
+from jaxrl.kernels import fused, support
+from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles, updates
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
 from jaxrl.learning.updates import Cycle, Update
 from jaxrl.networks.custom import checked_parameters
-from jaxrl.networks.extractor import product_type
+from jaxrl.networks.extractor import FeatureExtractor, NetworkSettings, product_type
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.networks.mlp import MLP
-from jaxrl.replay import Sample
+from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
 from jaxrl.replay.table import Columns
 from jaxrl_envs import Batch, Env, fixed, group, number
+from jaxrl_envs.history import History, history
 
 
 class QNetwork(NamedTuple):
@@ -46,10 +48,14 @@ class State(NamedTuple):
     replay: Columns
 
 
-class DQN(OffPolicyAgent):
+class DQN(Agent):
     """Deep Q-learning, for discrete actions."""
 
     exploring: exploration.EpsilonSettings = group()
+    optimizing: optimizer.OptimizerSettings = group()
+    sampling: ReplaySettings = group()
+    architecture: NetworkSettings = group()
+    fused: bool = support.FUSED
 
     double: bool = fixed(True, "The online network picks the next action (van Hasselt 2016).")
     dueling: bool = fixed(False, "Outputs are a value and advantages (Wang 2016).")
@@ -60,6 +66,11 @@ class DQN(OffPolicyAgent):
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
     target_period: int = number(1, "Gradient steps between moves of the target network.", ge=1)
     tau: float = number(0.1, "How far it moves toward the online one; 1 copies.", gt=0, le=1)
+
+    history: History = pydantic.Field(default=History(), exclude=True)
+
+    sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs", "batch_size")
+    sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
 
     def init(self, key: jax.Array) -> State:
         torso_key, head_key = jax.random.split(key)
@@ -92,9 +103,15 @@ class DQN(OffPolicyAgent):
         metrics |= {"epsilon": epsilon, "learning_rate": rate}
         return State(learner, normaliser, replay), envs, metrics
 
-    def cycle(self, rate: jax.Array, clock: Clock) -> Cycle:
+    def learn(
+        self, rate: jax.Array, clock: Clock, learner: Learner, batches: Sample
+    ) -> tuple[Learner, Metrics]:
+        """A gradient step on each of `batches`, and the means of their metrics."""
         update = functools.partial(self.update, rate)
-        return Cycle((Update(lambda x: (x.params, x.optimizer_state), self.gradient, update),))
+        cycle = Cycle((Update(lambda x: (x.params, x.optimizer_state), self.gradient, update),))
+        if self.fused:
+            return fused.repeat(cycle, learner, batches)
+        return updates.repeat(cycle, learner, batches, clock.mean)
 
     def gradient(self, learner: Learner, batch: Sample) -> tuple[QNetwork, Metrics]:
         def td_loss(params: QNetwork, batch: Sample) -> tuple[jax.Array, Metrics]:
@@ -160,12 +177,37 @@ class DQN(OffPolicyAgent):
     # Its parts and sizes
 
     @property
+    def extractor(self) -> FeatureExtractor:
+        return FeatureExtractor(self.architecture, self.observation_space)
+
+    @property
     def head(self) -> nn.Module:
         shape, outputs = self.architecture, self.num_actions + self.dueling
         if callable(shape.network):
             return shape.network(outputs)
         return MLP(shape.hidden, outputs, shape.layer_norm, products=product_type(shape.bfloat16))
 
+    @property
+    def buffer(self) -> ReplayBuffer:
+        spaces = self.observation_space, self.action_space
+        return ReplayBuffer(self.sampling, *spaces, self.rollout_steps, self.num_envs, self.history)
+
+    @property
+    def updates_per_iteration(self) -> int:
+        return self.sampling.updates
+
+    @property
+    def warmup_iterations(self) -> int:
+        return -(-self.sampling.warmup_steps // self.steps_per_iteration)
+
+    @property
+    def is_fused(self) -> bool:
+        return self.fused
+
+    def for_env(self, env: Env) -> Self:
+        return super().for_env(env).replace(history=history(env))
+
     def check(self, env: Env) -> None:
         self.require_discrete_actions(env)
         super().check(env)
+        self.extractor.check(self.history)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxrl.agents.off_policy import OffPolicyAgent
+from jaxrl.agents.agent import Agent
 from jaxrl.config.config import NAMES, Config
 from jaxrl.engine import devices
 from jaxrl.engine.member import Member
@@ -67,6 +67,5 @@ class Population:
         return self.member(member).signature(), self.config(member).run
 
 
-def _obstacle(agent: object) -> str:
-    is_fused = isinstance(agent, OffPolicyAgent) and agent.fused
-    return support.obstacle(devices.available()[0]) if is_fused else ""
+def _obstacle(agent: Agent) -> str:
+    return support.obstacle(devices.available()[0]) if agent.is_fused else ""

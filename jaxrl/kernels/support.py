@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 
-from jaxrl_envs import Space, UsageError
+from jaxrl_envs import Space, UsageError, fixed
 from jaxrl_envs.short_axes import SHORT
+
+FUSED = fixed(False, "An iteration's updates run as one kernel. It needs an H100 or H200.")
 
 
 def refusal(what: str) -> UsageError:
