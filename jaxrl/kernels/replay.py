@@ -82,17 +82,14 @@ class Replay:
         return self.masked(x, self.masked(x, part, 0), 1)
 
     def _apply(self, equation: Any, *inputs: Tiled) -> Tiled | Sequence[Tiled]:
-        name, params, shape = equation.primitive.name, equation.params, ()
-        if equation.outvars:
-            shape = equation.outvars[0].aval.shape
+        name, params = equation.primitive.name, equation.params
+        shape = equation.outvars[0].aval.shape if equation.outvars else ()
         x = inputs[0] if inputs else Tiled((), {})
         match name:
             case "integer_pow" if params["y"] == 1:
                 return x
             case _ if name in _ELEMENTWISE:
-                return tiled.elementwise(
-                    functools.partial(equation.primitive.bind, **params), *inputs
-                )
+                return tiled.elementwise(lambda *p: equation.primitive.bind(*p, **params), *inputs)
             case _ if name in _STAND_INS:
                 return tiled.elementwise(_STAND_INS[name], *inputs)
             case _ if name in _REDUCTIONS:
@@ -200,29 +197,28 @@ class Replay:
         (inner,) = (axis for axis in summed if shape[axis] > SHORT)
         shape[inner] = 1
         over_batch, is_exact = a.axes[0] == inner, jax.lax.Precision.HIGHEST in (precision or ())
-        dimensions = (((a.axes.index(inner),), (b.axes.index(inner),)), ((), ()))
+        multiply = functools.partial(
+            jax.lax.dot_general,
+            dimension_numbers=(((a.axes.index(inner),), (b.axes.index(inner),)), ((), ())),
+            preferred_element_type=jnp.float32,
+        )
+        # Columns that meet a matrix's rows, or become them, are padded as rows are.
         reach = tiled.padded(a.part_shape[1], ROWS) if b.axes[0] == inner else a.part_shape[1]
 
         def term(index: Shape) -> jax.Array:
             left = self._operand(a, a.at(index), reach, is_exact)
             right = self._operand(b, b.at(index), b.part_shape[1], is_exact)
             pairs = [*itertools.product(left, right)][:3]  # that of two remainders is negligible
-            total = functools.reduce(
-                jnp.add,
-                (
-                    jax.lax.dot_general(*x, dimensions, preferred_element_type="float32")
-                    for x in pairs
-                ),
-            )
+            total = functools.reduce(jnp.add, itertools.starmap(multiply, pairs))
             total = tiled.resized(total, Tiled(tuple(shape), {}).part_shape[1])
             return total * (BATCH / self.samples_a_tile) if over_batch else total
 
-        terms = Tiled.of(shape, term)
-        return self._reduced("reduce_sum", terms, summed)
+        return self._reduced("reduce_sum", Tiled.of(shape, term), summed)
 
     def _operand(self, x: Tiled, part: Any, columns: int, is_exact: bool) -> list[jax.Array]:
         """In bfloat16. An exact product also takes what that leaves over, which makes 16 bits."""
-        if (key := (id(part), columns, is_exact)) not in self._rounded:
+        key = id(part), columns, is_exact, *(x.shape[axis] for axis in x.axes if axis is not None)
+        if key not in self._rounded:
             whole = tiled.resized(self.zero_padded(x, part), columns)
             halves = [whole.astype(jnp.bfloat16)]
             if is_exact:
