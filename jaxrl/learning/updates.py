@@ -43,13 +43,17 @@ def repeat(
         gradient, extras = update.gradient(learner, batch)
         return update.apply(learner, shard_mean(update.trained(learner)[0].like(gradient)), extras)
 
-    def once(learner: Any, batches: Any) -> tuple[Any, Metrics]:
+    def once(learner: Any, samples: Any) -> tuple[Any, Metrics]:
         metrics: Metrics = {}
         for update in cycle.updates:
-            own = jax.tree.map(lambda x, times=update.times: x[:times], batches)
+            own = jax.tree.map(functools.partial(first_batches, update.times), samples)
             learner, more = loops.repeat(functools.partial(step, update), learner, own)
             metrics |= more
         return cycle.finish(learner), metrics
 
-    cycles = jax.tree.map(lambda x: x.reshape(-1, cycle.batches, *x.shape[1:]), batches)
+    def first_batches(count: int, x: jax.Array) -> jax.Array:
+        return x.reshape(cycle.batches, -1, *x.shape[1:])[:count]
+
+    # With an axis of its own for a cycle's only batch, a GPU would launch a copy of it.
+    cycles = jax.tree.map(lambda x: x.reshape(len(x) // cycle.batches, -1, *x.shape[2:]), batches)
     return loops.repeat(once, learner, cycles)
