@@ -121,12 +121,14 @@ class Case(NamedTuple):
         if changed.agent.fused:  # traced afresh, since it may be emulated or interpreted
             return jax.device_get(_jit(lambda case: case.learn())(changed))
         with jax.default_matmul_precision("highest"):
-            return jax.device_get(_learn(changed))
+            return jax.device_get(_jit(Case.learn)(changed))
 
 
-# Each program runs once or twice, so a CPU's are not worth optimising.
-_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-_learn = _jit(Case.learn)
+@functools.lru_cache(maxsize=4)
+def _jit(function: Any) -> Any:
+    """Each program runs once or twice, so a CPU's are not worth optimising."""
+    options = {"xla_backend_optimization_level": 0} if devices.on_cpu() else None
+    return jax.jit(function, compiler_options=options)
 
 
 def random_case(seed: int) -> Case:

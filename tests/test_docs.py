@@ -18,8 +18,8 @@ QUICK = ["tutorial.md", "migrating.md", "environments.md", "extending.md", "expo
 QUICK += ["sweeps.md", "jobs.md", "settings.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
-# These need a cluster, or are run by test_experiments.py, or have no examples.
-OTHERS = ["scale.md", "experiments.md", "performance.md"]
+# These need a cluster or a GPU, or are run by test_experiments.py, or have no examples.
+OTHERS = ["scale.md", "experiments.md", "performance.md", "fused.md"]
 OTHERS += ["architecture.md", "glossary.md", "api.md"]
 CUT = ["total_steps=2048", "eval_episodes=2", "checkpoints=off"]
 

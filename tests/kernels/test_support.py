@@ -9,6 +9,7 @@ import jax
 import pytest
 
 import jaxrl
+from benchmarks import accelerator, harness
 from helpers import assert_same_run, interrupted, tiny
 from jaxrl import UsageError
 from jaxrl.bench import running, suite
@@ -73,6 +74,21 @@ def test_a_fused_run_goes_on_along_the_plain_path(tmp_path, capsys):
     assert jaxrl.resume(folder).config["fused"]
     assert "It is not fused: it needs an NVIDIA" in " ".join(capsys.readouterr().err.split())
     assert_same_run(folder, tiny(out=tmp_path / "plain", checkpoint_every=320).path)
+
+
+def test_a_gpu_checks_the_kernel_early_and_gives_no_time_unless_it_learned(monkeypatch):
+    def ours(what, fused=False, **_):
+        if what == "agreement":
+            return [(True, "near"), (False, "far")]
+        return {"seconds": [1 if fused else 4], "returns": [next(returns)]}
+
+    returns, machine = iter([500, 500, 20, 500]), {"hardware": {"platform": "gpu"}}
+    monkeypatch.setattr(harness, "machine", lambda: machine | {"cannot_fuse": ""})
+    monkeypatch.setattr(accelerator, "ours", ours)
+    _, agreement, population, alone, *_ = accelerator.rows()
+    with pytest.raises(harness.Failed, match=r"disagrees.*far"):
+        agreement()
+    assert (population().ratio, alone().ours) == (4, "did not learn")
 
 
 @pytest.mark.slow
