@@ -73,6 +73,8 @@ def configure(
             raise UsageError(f"preset_scale = {scale} is too large. It makes {error}") from None
     if scale or most == 1 or chosen.keys() & _SIZES or devices.on_cpu():
         return config
+    if chosen.get("fused") is True:  # a member has one multiprocessor, however large its batch
+        return config
     run, available = config.run, devices.count()
     scale = most * min(run.seeds * (run.shards or available), available) // run.seeds
     while scale > 1:  # halved until every size is within its limits

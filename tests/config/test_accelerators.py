@@ -36,6 +36,7 @@ def sizes(config):
         ({"seeds": 8}, 4),
         ({"shards": 0}, 32),
         ({"seeds": 2048}, 1),
+        ({"fused": True}, 1),
         ({"preset_scale": 1}, 1),
         ({"preset_scale": 3}, 3),
     ],
