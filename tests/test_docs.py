@@ -18,8 +18,8 @@ QUICK = ["environments.md", "extending.md", "export.md", "jobs.md", "settings.md
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md", "libraries.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
 LONG += ["tutorial.md", "migrating.md", "sweeps.md"]
-# These need a cluster, or are run by test_experiments.py, or have no examples.
-OTHERS = ["scale.md", "experiments.md", "performance.md"]
+# These need a cluster or a GPU, or are run by test_experiments.py, or have no examples.
+OTHERS = ["scale.md", "experiments.md", "performance.md", "fused.md"]
 OTHERS += ["architecture.md", "glossary.md", "api.md"]
 CUT = ["total_steps=2048", "eval_episodes=2", "checkpoints=off"]
 

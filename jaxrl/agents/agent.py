@@ -9,6 +9,7 @@ import numpy as np
 import pydantic
 from flax import struct
 
+from jaxrl.kernels import support
 from jaxrl.learning import exploration, loops
 from jaxrl.learning.episodes import Episodes, play_alone
 from jaxrl.learning.loops import Actor, Collected, Metrics
@@ -138,6 +139,8 @@ class Agent(Settings):
         if not self.takes_legal_actions and has_legal_actions(env):
             raise UsageError(f"{name} needs every action to be legal in every state.")
         env.check_discount(self.gamma)
+        if self.is_fused:
+            support.require_settings(self.values(), env.observation_space)
 
     def require_discrete_actions(self, env: Env) -> None:
         """Raise a `UsageError` if the actions of `env` are continuous. Call it from `check`."""
@@ -174,6 +177,11 @@ class Agent(Settings):
         return 0
 
     @property
+    def is_fused(self) -> bool:
+        """Whether its setting `fused` has it learn through `kernels.fused`."""
+        return False
+
+    @property
     def final_learning_rate(self) -> float | None:
         """The learning rate once the schedules have ended, if there is one."""
         if "lr_schedule" not in (values := self.values()):
@@ -197,6 +205,8 @@ class Agent(Settings):
 
     def shard(self, shards: int) -> Self:
         """The settings for one shard of a data-parallel run."""
+        if self.is_fused and shards > 1:
+            raise support.refusal(f"average gradients over {shards} shards. Set shards=1")
         sizes = {name: getattr(self, name) for name in self.sharded_settings}
         for name, size in sizes.items():
             if size % shards:
@@ -224,5 +234,6 @@ class Agent(Settings):
         Where some actions are illegal, `behave` gets their [copies, actions] mask last.
         """
         if actor_state is not ...:
-            return loops.collect(key, envs, behave, actor_state, self.rollout_steps)
+            steps, unroll = self.rollout_steps, self.is_fused  # acting is then most launches
+            return loops.collect(key, envs, behave, actor_state, steps, unroll)
         return self.collect(key, envs, lambda k, _, *seen: (behave(k, *seen), None, None), None)[:2]

@@ -14,9 +14,11 @@ import optax
 import pydantic
 
 from jaxrl.agents.agent import Agent, Clock
-from jaxrl.learning import exploration, loops, losses, optimizer, returns, schedules, tiles
+from jaxrl.kernels import fused, support
+from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles, updates
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
+from jaxrl.learning.updates import Cycle, Update
 from jaxrl.networks.actor_critic import ActorCriticSettings, Head, Heads
 from jaxrl.networks.dictionaries import Extractor, extractor_for
 from jaxrl.networks.inputs import Normaliser
@@ -24,6 +26,9 @@ from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
 from jaxrl.replay.table import Columns
 from jaxrl_envs import Batch, Box, Env, UsageError, count, fixed, group, number
 from jaxrl_envs.history import History, history
+
+Drawn = tuple[Sample, jax.Array]  # with the noise on its target's action
+Extras = tuple[Any, Metrics]  # batch normalisation's next statistics, and the metrics
 
 
 class Networks(NamedTuple):
@@ -78,6 +83,7 @@ class DDPG(Agent):
     optimizing: CriticOptimizerSettings = group()
     sampling: ReplaySettings = group()
     architecture: ActorCriticSettings = group()
+    fused: bool = support.FUSED
 
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
     tau: float = number(0.15, "How far the target networks move at each actor step.", gt=0, le=1)
@@ -127,10 +133,8 @@ class DDPG(Agent):
         batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
         shape = (*batches.reward.shape, self.heads.action_size)
         drawn = batches, self.target_noise * jax.random.normal(noise_key, shape, jnp.float32)
-        cycles = jax.tree.map(lambda x: x.reshape(-1, self.policy_delay, *x.shape[1:]), drawn)
         rate = schedules.learning_rate(self.optimizing, clock.progress)
-        cycle = functools.partial(self.cycle, rate, clock)
-        learner, metrics = loops.repeat(cycle, state.learner, cycles)
+        learner, metrics = self.learn(rate, clock, state.learner, drawn)
         return State(learner, normaliser, replay, explorer), envs, metrics | {"learning_rate": rate}
 
     def explore(
@@ -145,75 +149,85 @@ class DDPG(Agent):
         actions = self.unit_actions(self.policy(state), seen) + noise
         return self.heads.to_bounds(actions), noise, None
 
-    def cycle(
-        self, rate: jax.Array, clock: Clock, learner: Learner, drawn: tuple[Sample, jax.Array]
+    def learn(
+        self, rate: jax.Array, clock: Clock, learner: Learner, batches: Drawn
     ) -> tuple[Learner, Metrics]:
-        """A step of the actor, `policy_delay` steps of the critics, and the targets' move.
+        """In cycles: a step of the actor, `policy_delay` of the critics, and the targets' move.
 
         The actor goes first. The critics then read nothing that it writes, and can run beside it.
         """
-        first = jax.tree.map(lambda x: x[0], drawn[0])
-        learner, actor_loss = self.update_actor(rate, clock, learner, first)
-        update = functools.partial(self.update_critics, rate, clock)
-        learner, metrics = loops.repeat(update, learner, drawn)
-        target = learner.target and optax.incremental_update(
-            learner.online, learner.target, self.tau
+        actor = Update(
+            lambda learner: (learner.online.actor, learner.actor_optimizer),
+            functools.partial(self.actor_gradient, clock),
+            functools.partial(self.update_actor, self.actor_lr_scale * rate),
         )
-        return learner._replace(target=target), metrics | {"actor_loss": actor_loss}
+        critics = Update(
+            lambda learner: (learner.online.critics, learner.critic_optimizer),
+            functools.partial(self.critics_gradient, clock),
+            functools.partial(self.update_critics, rate),
+            self.policy_delay,
+        )
+        cycle = Cycle((actor, critics), self.move_targets)
+        if self.fused:
+            return fused.repeat(cycle, learner, batches)
+        return updates.repeat(cycle, learner, batches, clock.mean)
 
-    def update_actor(
-        self, rate: jax.Array, clock: Clock, learner: Learner, batch: Sample
-    ) -> tuple[Learner, jax.Array]:
-        weights, mean = learner.online, clock.mean
-        torso, actor, critics = weights.unpack()
+    def actor_gradient(self, clock: Clock, learner: Learner, drawn: Drawn) -> tuple[Any, Extras]:
+        (torso, actor, critics), batch, mean = learner.online.unpack(), drawn[0], clock.mean
         features = self.extractor.apply(torso, batch.observation)
 
-        def actor_loss(params: Any) -> tuple[jax.Array, Any]:
+        def actor_loss(params: Any) -> tuple[jax.Array, Extras]:
             outputs, statistics = self.heads.actor(actor._replace(params=params), features, mean)
             (values,), _ = self.heads.critics(critics[:1], features, jnp.tanh(outputs), mean)
             each = losses.actor_loss(values, outputs, self.saturation_penalty)
-            return losses.batch_mean(each, batch.has_target), statistics
+            loss = losses.batch_mean(each, batch.has_target)
+            return loss, (statistics, {"actor_loss": loss})
 
-        (loss, statistics), gradient = jax.value_and_grad(actor_loss, has_aux=True)(actor.params)
-        params, moments, _ = optimizer.step(
-            self.optimizing,
-            self.actor_lr_scale * rate,
-            weights.actor,
-            learner.actor_optimizer,
-            mean(weights.actor.like(gradient)),
-        )
-        weights = weights._replace(actor=params, actor_statistics=statistics)
-        return learner._replace(online=weights, actor_optimizer=moments), loss
+        return jax.grad(actor_loss, has_aux=True)(actor.params)
 
-    def update_critics(
-        self, rate: jax.Array, clock: Clock, learner: Learner, drawn: tuple[Sample, jax.Array]
+    def update_actor(
+        self, rate: jax.Array, learner: Learner, gradient: Packed, extras: Extras
     ) -> tuple[Learner, Metrics]:
-        weights, mean, batch = learner.online, clock.mean, drawn[0]
+        params, moments, _ = optimizer.step(
+            self.optimizing, rate, learner.online.actor, learner.actor_optimizer, gradient
+        )
+        weights = learner.online._replace(actor=params, actor_statistics=extras[0])
+        return learner._replace(online=weights, actor_optimizer=moments), extras[1]
+
+    def critics_gradient(self, clock: Clock, learner: Learner, drawn: Drawn) -> tuple[Any, Extras]:
+        weights, batch = learner.online, drawn[0]
         targets = self.targets(clock, (learner.target or weights).unpack(), *drawn)
 
-        def td_loss(params: Any) -> tuple[jax.Array, Any]:
+        def td_loss(params: Any) -> tuple[jax.Array, Extras]:
             features = self.extractor.apply(params[0], batch.observation)
             critics = tuple(map(Head, params[1], weights.critic_statistics))
             actions = self.heads.to_unit(batch.action)
-            values, statistics = self.heads.critics(critics, features, actions, mean)
+            values, statistics = self.heads.critics(critics, features, actions, clock.mean)
             loss = losses.batch_mean(losses.critics_loss(values, targets), batch.has_target)
             return loss, (statistics, {"loss": loss, "q_mean": values[0].mean()})
 
         params = weights.critics.unpack()
-        gradient, (statistics, metrics) = jax.grad(td_loss, has_aux=True)(params)
+        gradient, extras = jax.grad(td_loss, has_aux=True)(params)
         gradient = jax.tree.map(
             lambda g, w: g + self.critic_l2 * w if w.ndim > 1 else g, gradient, params
         )
+        return gradient, extras
+
+    def update_critics(
+        self, rate: jax.Array, learner: Learner, gradient: Packed, extras: Extras
+    ) -> tuple[Learner, Metrics]:
         params, moments, norm = optimizer.step(
-            self.optimizing,
-            rate,
-            weights.critics,
-            learner.critic_optimizer,
-            mean(weights.critics.like(gradient)),
+            self.optimizing, rate, learner.online.critics, learner.critic_optimizer, gradient
         )
-        weights = weights._replace(critics=params, critic_statistics=statistics)
+        weights = learner.online._replace(critics=params, critic_statistics=extras[0])
         learner = learner._replace(online=weights, critic_optimizer=moments)
-        return learner, metrics | {"grad_norm": norm}
+        return learner, extras[1] | {"grad_norm": norm}
+
+    def move_targets(self, learner: Learner) -> Learner:
+        online, target = learner.online, learner.target
+        return learner._replace(
+            target=target and optax.incremental_update(online, target, self.tau)
+        )
 
     def targets(self, clock: Clock, target: Networks, batch: Sample, noise: jax.Array) -> jax.Array:
         """Batch normalisation uses the batch's statistics, as in the values that are trained.
@@ -283,6 +297,10 @@ class DDPG(Agent):
     def warmup_iterations(self) -> int:
         return -(-self.sampling.warmup_steps // self.steps_per_iteration)
 
+    @property
+    def is_fused(self) -> bool:
+        return self.fused
+
     def for_env(self, env: Env) -> Self:
         return super().for_env(env).replace(history=history(env))
 
@@ -299,8 +317,8 @@ class DDPG(Agent):
 
     @pydantic.model_validator(mode="after")
     def _has_whole_cycles(self) -> Self:
-        if (updates := self.sampling.updates) % self.policy_delay:
+        if (steps := self.sampling.updates) % self.policy_delay:
             raise ValueError(
-                f"updates = {updates} is no multiple of policy_delay = {self.policy_delay}."
+                f"updates = {steps} is no multiple of policy_delay = {self.policy_delay}."
             )
         return self

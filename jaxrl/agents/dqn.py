@@ -10,9 +10,11 @@ import optax
 import pydantic
 
 from jaxrl.agents.agent import Agent, Clock
-from jaxrl.learning import exploration, loops, losses, optimizer, returns, schedules, tiles
+from jaxrl.kernels import fused, support
+from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles, updates
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
+from jaxrl.learning.updates import Cycle, Update
 from jaxrl.networks.custom import checked_parameters
 from jaxrl.networks.dictionaries import Extractor, extractor_for
 from jaxrl.networks.extractor import NetworkSettings, product_type
@@ -54,6 +56,7 @@ class DQN(Agent):
     optimizing: optimizer.OptimizerSettings = group()
     sampling: ReplaySettings = group()
     architecture: NetworkSettings = group()
+    fused: bool = support.FUSED
 
     double: bool = fixed(True, "The online network picks the next action (van Hasselt 2016).")
     dueling: bool = fixed(False, "Outputs are a value and advantages (Wang 2016).")
@@ -100,16 +103,21 @@ class DQN(Agent):
         batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
         batches = batches._replace(action=numbering.number_of(self.action_space, batches.action))
         rate = schedules.learning_rate(self.optimizing, clock.progress)
-        update = functools.partial(self.update, rate, clock)
-        learner, metrics = loops.repeat(update, state.learner, batches)
+        learner, metrics = self.learn(rate, clock, state.learner, batches)
         metrics |= {"epsilon": epsilon, "learning_rate": rate}
         return State(learner, normaliser, replay), envs, metrics
 
-    def update(
-        self, rate: jax.Array, clock: Clock, learner: Learner, batch: Sample
+    def learn(
+        self, rate: jax.Array, clock: Clock, learner: Learner, batches: Sample
     ) -> tuple[Learner, Metrics]:
-        """One gradient step, and the target network's move if it is due."""
+        """A gradient step on each of `batches`, and the means of their metrics."""
+        update = functools.partial(self.update, rate)
+        cycle = Cycle((Update(lambda x: (x.params, x.optimizer_state), self.gradient, update),))
+        if self.fused:
+            return fused.repeat(cycle, learner, batches)
+        return updates.repeat(cycle, learner, batches, clock.mean)
 
+    def gradient(self, learner: Learner, batch: Sample) -> tuple[QNetwork, Metrics]:
         def td_loss(params: QNetwork, batch: Sample) -> tuple[jax.Array, Metrics]:
             values = self.q_values(params, batch.observation)
             taken = returns.of_actions(values, batch.action)
@@ -119,8 +127,12 @@ class DQN(Agent):
             return loss, {"loss": loss, "q_mean": taken.mean()}
 
         gradient_on = functools.partial(jax.grad(td_loss, has_aux=True), learner.params.unpack())
-        gradient, metrics = tiles.mean(gradient_on, batch, self.extractor.width)
-        gradient = clock.mean(learner.params.like(gradient))
+        return tiles.mean(gradient_on, batch, self.extractor.width)
+
+    def update(
+        self, rate: jax.Array, learner: Learner, gradient: Packed, metrics: Metrics
+    ) -> tuple[Learner, Metrics]:
+        """One gradient step, and the target network's move if it is due."""
         params, moments, norm = optimizer.step(
             self.optimizing, rate, learner.params, learner.optimizer_state, gradient
         )
@@ -194,6 +206,10 @@ class DQN(Agent):
     @property
     def warmup_iterations(self) -> int:
         return -(-self.sampling.warmup_steps // self.steps_per_iteration)
+
+    @property
+    def is_fused(self) -> bool:
+        return self.fused
 
     def for_env(self, env: Env) -> Self:
         return super().for_env(env).replace(history=history(env))

@@ -11,7 +11,9 @@ from jaxrl.api.training import train
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.census import census
 from jaxrl.bench.timing import Timing
+from jaxrl.config import Population
 from jaxrl.engine import devices
+from jaxrl.engine.footprint import measure
 from jaxrl.engine.member import Chunk
 from jaxrl.networks.extractor import FeatureExtractor
 from jaxrl.storage.run import Run
@@ -21,7 +23,7 @@ SIZES = (
     *("algorithm", "environment", "total_steps", "seeds", "shards", "members_per_device"),
     *("num_envs", "rollout_steps", "updates", "batch_size", "replay_capacity", "n_step"),
     *("network", "conv", "hidden", "layer_norm", "optimizer", "search", "simulations"),
-    *("bfloat16", "deterministic_gpu"),
+    *("bfloat16", "fused", "deterministic_gpu"),
 )
 _TRACED_ITERATIONS = 3
 
@@ -51,7 +53,7 @@ def time_training(
         run.summary["compile_seconds"],
         task.layout.devices,
         program.peak_bytes(),
-        load_of(task.footprint.iteration).times(iterations * seeds * task.layout.shards),
+        load_of(_plain_iteration(run)).times(iterations * seeds * task.layout.shards),
         _sizes(run),
         lambda: program.advance(
             members, program.init(members), Chunk(0, _TRACED_ITERATIONS, iterations, True)
@@ -59,6 +61,12 @@ def time_training(
         np.concatenate([each.returns for each in runs]).tolist(),
         counted if devices.available()[0].platform == "gpu" else None,
     )
+
+
+def _plain_iteration(run: Run) -> Any:
+    """A kernel does the same work, but its trace does not show it."""
+    config = run.population.base.changed({"fused": False} if run.config.get("fused") else {})
+    return measure(Population(config).member(0).signature(), config.run.eval_episodes).iteration
 
 
 def _sizes(run: Run) -> dict[str, Any]:
