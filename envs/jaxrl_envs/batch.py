@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl_envs import faults
 from jaxrl_envs.barrier import computed_once
 from jaxrl_envs.env import Env, Step
+from jaxrl_envs.host import env as host
 from jaxrl_envs.wrappers import select
 
 _RESTART_GROUPS = 16
@@ -76,12 +77,13 @@ class Batch(NamedTuple):
         taken = Transition(
             before.observation, action, step.reward, last, step.terminated, step.truncated, legal
         )
+        is_over = step.done & ~host.game_goes_on(env, step.state) if env.on_host else step.done
         after = BatchState(
             state,
             observation,
-            jnp.where(step.done, 0, score),
-            before.finished_score + jnp.where(step.done, score, 0),
-            before.finished_episodes + step.done,
+            jnp.where(is_over, 0, score),
+            before.finished_score + jnp.where(is_over, score, 0),
+            before.finished_episodes + is_over,
             faults.record(before.fault, space, before.observation, action, step.reward, last),
         )
         return Batch(env, after), taken
@@ -105,6 +107,8 @@ def _taken_once(step: Step) -> Step:
 
 def _restart(env: Env, keys: jax.Array, done: jax.Array, *copies: Any) -> Any:
     """Give the copies that are done a first state and observation."""
+    if env.on_host:
+        return host.restart(env, keys, done, *copies)
     every, few = (functools.partial(how, env, keys, done) for how in (_restart_all, _restart_few))
     if env.reset_is_costly == "cpu":
         return jax.lax.platform_dependent(*copies, cpu=few, default=every)

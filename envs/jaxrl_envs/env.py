@@ -139,6 +139,11 @@ class Env(Settings):
         """
         return False
 
+    @property
+    def on_host(self) -> bool:
+        """Whether its simulator runs outside the compiled program, as Gymnasium's do."""
+        return False
+
     def for_evaluation(self) -> "Env":
         """The environment in which policies are scored and shown. By default it is this one."""
         return self

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl_envs.env import Env
+from jaxrl_envs.host import HostEnv
 from jaxrl_envs.spaces import parts
 from jaxrl_envs.wrappers import ActionRepeat, ClipRewards, FrameStack, TimeLimit, Wrapper
 
@@ -15,6 +16,7 @@ class History(NamedTuple):
     stacked: int = 0  # frames in an observation; 0 if it is not a stack
     truncation_gap: int = 1  # no truncated episode is shorter than this
     turns: int = 1  # steps from a player's move to its next, where each has its own rewards
+    may_break_off: bool = False  # a resumed run cannot go on with the episodes under way
 
 
 def history(env: Env) -> History:
@@ -26,12 +28,14 @@ def history(env: Env) -> History:
     has_bytes = any(part.dtype == "uint8" for part in parts(env.observation_space).values())
     gap = _truncation_gap(env) if has_bytes else 1
     turns = env.num_players if env.own_rewards else 1
-    return History(stacked, 1 if gap == math.inf else int(gap), turns)
+    return History(stacked, 1 if gap == math.inf else int(gap), turns, env.on_host)
 
 
 def _truncation_gap(env: Env) -> float:
     if type(env) is TimeLimit:
         return min(env.max_steps, _truncation_gap(env.env))
+    if isinstance(env, HostEnv):
+        return env.truncation_gap
     if type(env) is ActionRepeat:
         return float(np.ceil(_truncation_gap(env.env) / env.repeat))
     if isinstance(env, Wrapper) and type(env).step in (

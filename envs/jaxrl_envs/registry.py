@@ -11,6 +11,7 @@ from typing import Any
 from jaxrl_envs.adapters import objects
 from jaxrl_envs.env import Env
 from jaxrl_envs.errors import UsageError, unknown
+from jaxrl_envs.host import adoption
 from jaxrl_envs.wrappers import time_limited
 
 LibraryObject = Any  # an environment of one of the libraries in `objects.BASES`
@@ -44,12 +45,14 @@ def make(name: str | EnvFactory, /, **parameters: Any) -> Env:
     if mistakes and isinstance(factory, type) and issubclass(factory, Env):
         raise mistakes[0]
     try:
-        inspect.signature(factory).bind(**parameters)
+        inspect.signature(factory).bind(**adoption.for_one(factory) | parameters)
     except TypeError as error:
         mistakes.append(UsageError(f"{name_of(factory)} cannot be called: {error}."))
         raise mistakes[0] from None
     require_complete(factory)
-    env = factory(**parameters)
+    env = factory(**adoption.for_one(factory) | parameters)
+    if adoption.is_gymnasiums(env):
+        return time_limited(adoption.adopt(env, factory, parameters, left))
     if objects.library_of(env):
         adapter = objects.as_factory(env)
         spelling = {key.lower(): key for key in adapter.names()}
@@ -79,6 +82,8 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
     module_name, colon, attribute = built_in.get(name.lower(), name).partition(":")
     if not colon:
         raise unknown(kind, name, built_in)
+    if built_in is ENVIRONMENTS and module_name.lower() in adoption.FAMILIES:
+        return adoption.factory(module_name.lower(), attribute)
     if built_in is ENVIRONMENTS and (library := module_name.lower()) in LIBRARIES:
         return objects.adapter(library).factory(attribute)
     if not all(part.isidentifier() for part in f"{module_name}.{attribute}".split(".")):
@@ -113,5 +118,7 @@ def name_of(factory: Callable[..., Any], built_in: Mapping[str, str] | None = No
 
 def is_users_code(kind: str, name: str) -> bool:
     """Whether finding this name would import a module that is not ours."""
-    module_name, colon, _ = name.partition(":")
+    module_name, colon, rest = name.partition(":")
+    if kind == "environment" and module_name.lower() in adoption.FAMILIES:
+        return adoption.imports_code(rest)
     return bool(colon) and not (kind == "environment" and module_name.lower() in LIBRARIES)

@@ -158,6 +158,11 @@ class ActionRepeat(Wrapper):
 
     def __init__(self, env: Env, **settings: Any) -> None:
         _require_one_player(env, "action_repeat")
+        if env.on_host:
+            raise UsageError(
+                "action_repeat cannot be used on the host, where a copy whose episode has ended "
+                "cannot wait for the others. Repeat in the simulator, as Atari's frame_skip does."
+            )
         super().__init__(env, **settings)
 
     @property

@@ -11,6 +11,7 @@ from typing import Any
 from jaxrl.agents import ALGORITHMS
 from jaxrl_envs import ENVIRONMENTS, Env, UsageError
 from jaxrl_envs.adapters.objects import as_factory, library_of
+from jaxrl_envs.host.adoption import is_gymnasiums
 from jaxrl_envs.registry import find, is_users_code, name_of
 
 
@@ -19,7 +20,8 @@ class Code:
 
     def __init__(self, trusted: Iterable[Any] | str = ()) -> None:
         self._given: dict[str, Any] = {}
-        for thing in [trusted] if isinstance(trusted, str) or library_of(trusted) else trusted:
+        is_one = isinstance(trusted, str) or library_of(trusted) or is_gymnasiums(trusted)
+        for thing in [trusted] if is_one else trusted:
             self.add(thing)
 
     def add(self, thing: Any) -> str:
@@ -28,10 +30,11 @@ class Code:
             self._given.setdefault(thing, None)
             return thing if ":" in thing else thing.lower()
         thing = as_factory(thing)
-        if not callable(thing) and not isinstance(thing, Env):
+        is_made = isinstance(thing, Env) or is_gymnasiums(thing)
+        if not callable(thing) and not is_made:
             raise UsageError(f"{thing!r} is neither a name nor a factory.")
         name = name_of(thing, ALGORITHMS | ENVIRONMENTS)
-        self._given[name] = functools.partial(_itself, thing) if isinstance(thing, Env) else thing
+        self._given[name] = functools.partial(_itself, thing) if is_made else thing
         return name
 
     def require_allowed(self, kind: str, name: Any) -> None:
