@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_envs import numbering, random
+from jaxrl_envs import host, numbering, random
 from jaxrl_envs.env import Env, Step
 from jaxrl_envs.errors import UsageError
+from jaxrl_envs.host.env import restart
 from jaxrl_envs.registry import EnvFactory, make
 from jaxrl_envs.spaces import ArraySpace, Discrete, Space, map_parts
 from jaxrl_envs.wrappers import select, time_limited
 
-_COPIES, _STEPS = 16, 256
+_COPIES, _COPIES_ON_HOST, _STEPS = 16, 2, 256
 
 
 class ConformanceError(UsageError):
@@ -26,13 +27,16 @@ def check(env: str | EnvFactory | Env, /, **parameters: Any) -> list[str]:
     env = time_limited(env) if isinstance(env, Env) else make(env, **parameters)
     checks: dict[str, Callable[[Env], None]] = {
         "shapes and types": check_shapes,
-        "purity": _check_purity,
+        **({"seeding": _check_seeding} if env.on_host else {"purity": _check_purity}),
         "random play": _check_random_play,
     }
-    if type(env.unwrapped).render is not Env.render:
+    bare = env.unwrapped
+    is_hidden = isinstance(bare, host.HostEnv) and not bare.interface.can_be_drawn
+    if type(bare).render is not Env.render and not is_hidden:
         checks["drawing"] = _check_drawing
     for run in checks.values():
-        run(env)
+        with host.session(env.on_host):
+            run(env)
     return list(checks)
 
 
@@ -103,9 +107,19 @@ def _check_purity(env: Env) -> None:
     _require(program() == program(), env, fault)
 
 
+def _check_seeding(env: Env) -> None:
+    first, second = (jax.tree.leaves(_play_on_host(env, random.key(0))) for _ in range(2))
+    is_same = all(np.array_equal(*pair, equal_nan=True) for pair in zip(first, second, strict=True))
+    fault = "one seed gave two results; draw random numbers from self.np_random, which reset seeds"
+    _require(is_same, env, fault)
+
+
 def _check_random_play(env: Env) -> None:
     keys = jax.random.split(random.key(0), _COPIES)
-    seen = jax.device_get(jax.jit(jax.vmap(_play, (None, 0)))(env, keys))
+    if env.on_host:
+        seen = jax.device_get(_play_on_host(env, keys[0]))
+    else:
+        seen = jax.device_get(jax.jit(jax.vmap(_play, (None, 0)))(env, keys))
     for name in ("observation", "last_observation", "reward", "score"):
         is_finite = all(np.isfinite(x).all() for x in jax.tree.leaves(seen[name]))
         _require(is_finite, env, f"random play met a {name} that is not finite")
@@ -118,6 +132,7 @@ def _check_random_play(env: Env) -> None:
 
 
 def _check_drawing(env: Env) -> None:
+    env = host.for_drawing(env)
     picture = np.asarray(env.render(jax.device_get(env.reset(random.key(0)))))
     fits = picture.ndim == 3 and picture.shape[2] == 3 and picture.dtype == np.uint8
     _require(fits, env, f"render must give uint8[height,width,3], not {_type(picture)}")
@@ -126,23 +141,42 @@ def _check_drawing(env: Env) -> None:
 def _play(env: Env, key: jax.Array) -> dict[str, jax.Array]:
     def move(state: Any, key: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
         action_key, step_key, reset_key = jax.random.split(key, 3)
-        legal = env.legal_actions(state)
-        if legal is None:
-            action = env.action_space.sample(action_key)
-        else:
-            number = jax.random.categorical(action_key, jnp.where(legal, 0.0, -jnp.inf))
-            action = numbering.value_of(env.action_space, number)
-        step = env.step(step_key, state, action).completed()
-        return select(step.done, env.reset(reset_key), step.state), {
-            "observation": env.observe(state),
-            "last_observation": env.observe(step.state),
-            "reward": step.reward,
-            "score": step.score,
-            "player": env.player(state),
-            "can_move": jnp.any(True if legal is None else legal),
-        }
+        step, seen = _random_step(env, action_key, step_key, state)
+        return select(step.done, env.reset(reset_key), step.state), seen
 
     return jax.lax.scan(move, env.reset(key), jax.random.split(key, _STEPS))[1]
+
+
+@jax.jit
+def _play_on_host(env: Env, key: jax.Array) -> dict[str, jax.Array]:
+    """A simulator cannot be reset just in case."""
+
+    def move(states: Any, keys: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
+        step, seen = jax.vmap(_random_step, (None, 0, 0, 0))(env, keys[0], keys[1], states)
+        return restart(env, keys[2], step.done, step.state, seen["last_observation"])[0], seen
+
+    states = jax.vmap(env.reset)(jax.random.split(key, _COPIES_ON_HOST))
+    return jax.lax.scan(move, states, jax.random.split(key, (_STEPS, 3, _COPIES_ON_HOST)))[1]
+
+
+def _random_step(
+    env: Env, action_key: jax.Array, step_key: jax.Array, state: Any
+) -> tuple[Step, dict[str, jax.Array]]:
+    legal = env.legal_actions(state)
+    if legal is None:
+        action = env.action_space.sample(action_key)
+    else:
+        number = jax.random.categorical(action_key, jnp.where(legal, 0.0, -jnp.inf))
+        action = numbering.value_of(env.action_space, number)
+    step = env.step(step_key, state, action).completed()
+    return step, {
+        "observation": env.observe(state),
+        "last_observation": env.observe(step.state),
+        "reward": step.reward,
+        "score": step.score,
+        "player": env.player(state),
+        "can_move": jnp.any(True if legal is None else legal),
+    }
 
 
 def _type(value: Any) -> str:

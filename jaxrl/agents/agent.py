@@ -12,6 +12,7 @@ from flax import struct
 from jaxrl.learning import exploration, loops
 from jaxrl.learning.episodes import Episodes, play_alone
 from jaxrl.learning.loops import Actor, Collected, Metrics
+from jaxrl.replay import ReplayBuffer
 from jaxrl.search.opponents import Player
 from jaxrl_envs import Batch, Discrete, Env, Space, Transition, UsageError, count, number, numbering
 from jaxrl_envs.numbering import MAX_ACTIONS
@@ -100,6 +101,16 @@ class Agent(Settings):
     def with_policy(self, state: Any, policy: Any) -> Any:
         """A fresh state that starts from a trained policy. It goes together with `policy`."""
         return policy
+
+    def break_off(self, state: Any, iteration: jax.Array) -> Any:
+        """The state if no episode goes on after `iteration`, as when a run on the host resumes.
+
+        This ends them in `state.replay`, for an agent whose `buffer` is a `ReplayBuffer`.
+        """
+        buffer = getattr(self, "buffer", None)
+        if not isinstance(buffer, ReplayBuffer) or not hasattr(state, "replay"):
+            return state
+        return state._replace(replay=buffer.storage.break_off(state.replay, iteration))
 
     def action_values(self, policy: Any, observations: Any) -> jax.Array | None:
         """Each action's value, as [batch, actions], or None if the agent learns no such values."""

@@ -48,6 +48,11 @@ def build(
             raise UsageError(f"A job has no setting {name}: {instead}.")
     config = configure(algorithm, environment, toml.nested(given), preset=preset or "default")
     population = Population(config.changed({"shards": 1}))
+    if population.base.env.on_host:
+        raise UsageError(
+            f"A job is pure, but the simulator of {config.document['environment']} keeps its state "
+            "on the host, where it cannot be copied or stepped twice. Use jaxrl.train."
+        )
     plan.require_learning(population)
     plan.check(population, range(1))
 

@@ -34,11 +34,12 @@ def catalogue() -> None:
         docs = {name: inspect.getdoc(find(title, name, registry)) or "" for name in registry}
         summaries = [(name, doc.partition("\n")[0]) for name, doc in docs.items()]
         print(title, table(summaries, "  "), "", sep="\n")
-    print(f"Also {', '.join(f'{name}:ID' for name in LIBRARIES)} and your own module:factory.\n")
+    print(f"Also {', '.join(f'{name}:ID' for name in LIBRARIES)} and your own module:factory.")
+    print("On the host: gymnasium:ID and atari:GAME.\n")
     rows = [
         (algorithm, environment, ", ".join(names))
         for algorithm in ALGORITHMS
-        for environment, names in presets.tables(algorithm).items()
+        for environment, names in (presets.tables(algorithm) | presets.on_host(algorithm)).items()
     ]
     print("Presets", table(rows, "  "), sep="\n")
 

@@ -11,7 +11,9 @@ from jaxrl.config.code import Code
 from jaxrl.config.config import NAMES, Config
 from jaxrl.engine import devices
 from jaxrl_envs import Env, TimeLimit, UsageError, Wrapper, count
-from jaxrl_envs.registry import EnvFactory
+from jaxrl_envs.host import HostEnv
+from jaxrl_envs.host.adoption import FAMILIES
+from jaxrl_envs.registry import EnvFactory, is_users_code
 from jaxrl_envs.settings import Settings
 
 Algorithm = str | Agent | Callable[[], Agent]
@@ -45,6 +47,9 @@ def configure(
         algorithm = type(algorithm)
     if isinstance(environment, TimeLimit) and not isinstance(environment.env, Wrapper):
         environment = environment.env.replace(max_steps=environment.max_steps)
+    if isinstance(environment, HostEnv):
+        environment, parameters = environment.origin()
+        given = toml.merged({"env": parameters}, given)
     if isinstance(environment, Env) and not isinstance(environment, Wrapper):
         given = toml.merged({"env": environment.values()}, given)
         environment = type(environment)
@@ -62,7 +67,8 @@ def configure(
     if given.get("seeds", from_file.get("seeds")) != from_file.get("seeds") or "shards" in given:
         from_file.pop("members_per_device", None)  # it was chosen for another population
     chosen = toml.merged(from_file, given)
-    tuned = presets.get(names["algorithm"], names["environment"], preset, chosen)
+    family = _family(Config(toml.merged({"env": chosen.get("env", {})}, names), code))
+    tuned = presets.get(names["algorithm"], names["environment"], preset, chosen, family)
     most = tuned.pop("accelerator_scale", 1)
     scale = Scaling(preset_scale=chosen.pop("preset_scale", 0)).preset_scale
     config = Config(toml.merged(tuned, chosen, names), code)
@@ -81,6 +87,17 @@ def configure(
             return _scaled(config, scale)
         scale //= 2
     return config
+
+
+def _family(config: Config) -> str:
+    """That of an environment on the host. A user's factory shows it only by what it makes."""
+    name = config.document["environment"]
+    if (prefix := name.partition(":")[0].lower()) in FAMILIES and ":" in name:
+        return prefix
+    with contextlib.suppress(UsageError):  # it comes again, once the settings have been checked
+        if is_users_code("environment", name) and isinstance(env := config.env.unwrapped, HostEnv):
+            return env.family
+    return ""
 
 
 def _scaled(config: Config, scale: int, kept: Collection[str] = ()) -> Config:

@@ -103,6 +103,16 @@ def init(member: Member, shard: jax.Array, policy: Any) -> State:
     return jax.tree.map(_strongly_typed, State(agent, envs.state, {}))
 
 
+def with_new_episodes(
+    member: Member, state: State, iteration: jax.Array, shard: jax.Array
+) -> State:
+    """A checkpoint cannot hold a simulator on the host, so `iteration` begins with new ones."""
+    key = member.key(Stream.RESETS, shard, iteration)
+    new = Batch.reset(member.env, key, member.agent.num_envs).state
+    envs = state.envs._replace(env_state=new.env_state, observation=new.observation, score=new.score)
+    return state._replace(agent=member.agent.break_off(state.agent, iteration - 1), envs=envs)
+
+
 @jax.jit
 def iterate(member: Member, state: State, clock: Clock, shard: jax.Array) -> tuple[State, Metrics]:
     key = member.key(Stream.TRAINING, shard, clock.iteration)

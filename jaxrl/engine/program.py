@@ -62,10 +62,11 @@ class Program:
             "warm_up": (functools.partial(self._advance, True), advancing),
             "learn": (functools.partial(self._advance, False), advancing),
             "evaluate": (self._evaluate, (members, policies, np.int32(0))),
+            "new_episodes": (self._new_episodes, (members, self.state_shapes, np.int32(0))),
         }
         function, arguments = parts[part]
         mapped = self._map(function, common=len(arguments) - 2)
-        donated = (1,) if arguments is advancing else ()
+        donated = (1,) if arguments[1] is self.state_shapes else ()
         return jax.jit(mapped, donate_argnums=donated, out_shardings=self._sharding), arguments
 
     def compile(self, parts: Sequence[str]) -> None:
@@ -120,6 +121,10 @@ class Program:
     def init(self, members: Member, policies: Any = None) -> State:
         return self._compiled["init" if policies is None else "init_from"](members, policies)
 
+    def with_new_episodes(self, members: Member, state: State, iteration: int) -> State:
+        """In place: `state` must not be used again."""
+        return self.executable("new_episodes")(members, state, np.int32(iteration))
+
     def advance(
         self, members: Member, state: State, chunk: Chunk, warming_up: bool = False
     ) -> tuple[State, Report]:
@@ -146,6 +151,9 @@ class Program:
         state: State = one.init(member, self._shard(), policy)
         sums = dict.fromkeys(self._footprint.state.metric_sums, jnp.float32(0))
         return state._replace(metric_sums=sums)
+
+    def _new_episodes(self, member: Member, state: State, iteration: jax.Array) -> State:
+        return one.with_new_episodes(member, state, iteration, self._shard())
 
     def _advance(
         self, warming_up: bool, member: Member, state: State, packed: jax.Array

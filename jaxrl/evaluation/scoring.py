@@ -18,7 +18,7 @@ from jaxrl.learning.episodes import Episodes, play_alone, play_match
 from jaxrl.search import opponents, random_action
 from jaxrl.search.planning import MAX_SIMULATIONS
 from jaxrl.storage import Run
-from jaxrl_envs import Discrete, Env, UsageError, fixed
+from jaxrl_envs import Discrete, Env, UsageError, fixed, host
 from jaxrl_envs.conformance import check_shapes
 from jaxrl_envs.errors import unknown
 from jaxrl_envs.wrappers import has_legal_actions
@@ -65,8 +65,9 @@ def of_baseline(env: Env, name: str, chosen: EpisodeSettings) -> dict[str, Any]:
     if name not in (known := ["random", *env.baselines]):
         raise unknown("baseline", name, known)
     check_shapes(env)
-    played = _by_hand(env, chosen.key, name, chosen.episodes_in(env))
-    return {"baseline": name} | reported_scores(env, jax.device_get(played))
+    with host.session(env.on_host):
+        played = jax.device_get(_by_hand(env, chosen.key, name, chosen.episodes_in(env)))
+    return {"baseline": name} | reported_scores(env, played)
 
 
 def of_policy(
@@ -88,8 +89,10 @@ def of_policy(
     elif subject.env.competitive:
         scores = _in_match(subject, policy.parameters, chosen, open_run)
     else:
-        played = _alone(subject, policy.parameters, chosen.episodes_in(subject.env))
-        scores = reported_scores(subject.env, jax.device_get(played))
+        with host.session(subject.env.on_host):
+            played = _alone(subject, policy.parameters, chosen.episodes_in(subject.env))
+            played = jax.device_get(played)
+        scores = reported_scores(subject.env, played)
     about = {"member": member, "env_steps": policy.env_steps}
     if isinstance(subject.agent, Searches):
         about["simulations"] = subject.agent.eval_simulations

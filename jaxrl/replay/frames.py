@@ -6,7 +6,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrl.replay.steps import TRUNCATED, Replay
+from jaxrl.replay.steps import BEFORE_LOST, LOST, TRUNCATED, Replay
 from jaxrl.replay.table import Columns, take
 from jaxrl_envs import Space, Transition
 from jaxrl_envs.history import History
@@ -70,6 +70,21 @@ class FrameReplay(Replay):
             frames = self._write(frames, seen[:, -1], iteration)
             after[f"frames{name}"] = frames.at[own].set(led_to[:, -1], mode="drop")
         return after
+
+    def break_off(self, stored: Columns, iteration: jax.Array) -> Columns:
+        """No row is sure to be free for the frame that the last step led to, so that step is lost.
+
+        Its own frame stays, as the last of an episode that now ends one step earlier.
+        """
+        newest = jnp.arange(self.num_envs, dtype=jnp.int32)
+        is_under_way = self._read(stored, "ending", newest, iteration) == 0
+        stored = self._end(stored, iteration, 1, BEFORE_LOST, is_under_way)
+        return self._end(stored, iteration, 0, LOST)
+
+    def _is_whole(self, stored: Columns, age: jax.Array, iteration: jax.Array) -> jax.Array | None:
+        if not self.history.may_break_off:
+            return None
+        return self._read(stored, "ending", age, iteration) != LOST
 
     def _observations(
         self, stored: Columns, age: jax.Array, last_age: jax.Array, iteration: jax.Array

@@ -18,6 +18,7 @@ from jaxrl_envs import Box, Discrete, Space, Transition, numbering
 from jaxrl_envs.spaces import ArraySpace, by_part, from_parts, parts
 
 TERMINATED, TRUNCATED = 1, 2  # a step's `ending`, which is otherwise 0
+BEFORE_LOST, LOST = 3, 4  # see `FrameReplay.break_off`
 _SIDES = ("observation", "next_observation")
 
 
@@ -63,7 +64,7 @@ class Replay:
     def table(self) -> Table:
         fields = {side + name: x for side in _SIDES for name, x in self._plain_parts.items()}
         fields |= {"action": self.action_space, "reward": Box(-np.inf, np.inf, ())}
-        fields["ending"] = Discrete(3)
+        fields["ending"] = Discrete(5)
         if self.has_masks:
             fields["next_legal"] = Box(0, 1, (int(numbering.size(self.action_space)),), bool)
         return Table(fields)
@@ -113,7 +114,7 @@ class Replay:
         stops = (read("ending", window) > 0) | (ages < self.num_envs)
         last = jnp.where(stops, offsets, len(offsets) - 1).min(axis=0) if len(offsets) > 1 else 0
         terminated = read("ending", age - last * self.num_envs) == TERMINATED
-        rounds, has_target = (last + 1) // turns, None
+        rounds, has_target = (last + 1) // turns, self._is_whole(stored, age, iteration)
         if turns > 1:  # back to the player's own last turn, if it has had another
             has_target = terminated | (rounds > 0)
             last = jnp.where(terminated | (rounds == 0), last, rounds * turns - 1)
@@ -131,6 +132,23 @@ class Replay:
             read("next_legal", last_age) if self.has_masks else None,
         )
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), sample)
+
+    def break_off(self, stored: Columns, iteration: jax.Array) -> Columns:
+        """After this iteration's `add`, end the episodes under way. Their future still has value."""
+        return self._end(stored, iteration, 0, TRUNCATED)
+
+    def _end(
+        self, stored: Columns, iteration: jax.Array, back: int, ending: int, where: Any = True
+    ) -> Columns:
+        """Give an ending to each environment's step so far `back`, unless it has one."""
+        ages = back * self.num_envs + jnp.arange(self.num_envs, dtype=jnp.int32)
+        old = self._read(stored, "ending", ages, iteration)
+        new = jnp.where(where & (old == 0), ending, old)
+        return self.table.changed(stored, "ending", self._slot(ages, iteration), new)
+
+    def _is_whole(self, stored: Columns, age: jax.Array, iteration: jax.Array) -> jax.Array | None:
+        """Whether what a step led to is known, or None if it always is."""
+        return None
 
     @property
     def _plain_parts(self) -> dict[str, ArraySpace]:

@@ -49,6 +49,11 @@ class Table:
         narrow = [typed.pop(name).reshape(len(values[name]), -1) for name in self._places]
         return {"rows": jnp.concatenate(narrow, axis=1, dtype=jnp.float32), **typed}
 
+    def changed(self, columns: Columns, name: str, slots: jax.Array, new: jax.Array) -> Columns:
+        """With other values in some slots of a field that is one number."""
+        rows = columns["rows"].at[slots, self._places[name].start].set(jnp.float32(new))
+        return columns | {"rows": rows}
+
     def read(self, columns: Columns, name: str, slots: jax.Array) -> jax.Array:
         if name not in self._places:
             return take(columns[name], slots)

@@ -15,13 +15,18 @@ from jaxrl.learning.episodes import random_openings
 from jaxrl.networks.inputs import blank
 from jaxrl.search.opponents import usual_opening
 from jaxrl.storage import Policy
-from jaxrl_envs import Step
+from jaxrl_envs import Step, host
 
 _MOST_FRAMES_PER_SECOND = 25  # browsers slow a faster GIF down, so steps are skipped instead
 _PAUSE_MILLISECONDS = 700  # on an episode's last frame
 
 
 def write(path: Path, member: Member, policy: Policy, episodes: int, steps: int) -> None:
+    with host.session(member.env.on_host):
+        _write(path, member._replace(env=host.for_drawing(member.env)), policy, episodes, steps)
+
+
+def _write(path: Path, member: Member, policy: Policy, episodes: int, steps: int) -> None:
     env, (pace, with_values, between) = member.env, member.env.animation
     stride = math.ceil(pace / _MOST_FRAMES_PER_SECOND - 1e-9)
     milliseconds = round(1000 * stride / pace)

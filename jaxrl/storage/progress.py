@@ -19,6 +19,7 @@ class Progress(pydantic.BaseModel):
     compile_seconds: float = 0.0
     members_per_device: int = 0
     trained_on: str = ""  # whatever else decides rounding
+    new_episodes_at: list[int] = []  # env_steps at which it resumed without its simulators' state
     diverged_at: dict[int, int] = {}  # env_steps, by member
     causes: dict[int, str] = {}  # for those that their environment stopped
     returns: list[float | None] | None = None  # of the last policy, once training has ended

@@ -54,6 +54,8 @@ def _member(population: Population, member: int, progress: Progress) -> dict[str
         "status": "unfinished",
         "return_mean": None,
     }
+    if progress.new_episodes_at:
+        record["new_episodes_at"] = progress.new_episodes_at
     if member in progress.diverged_at:
         cause = {"cause": progress.causes[member]} if member in progress.causes else {}
         return record | {"status": "diverged", "diverged_at": progress.diverged_at[member]} | cause

@@ -13,13 +13,14 @@ from jaxrl.config import Config, Population, encoders
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.layout import Layout
 from jaxrl.files import transactions
-from jaxrl.storage import Folder, Progress, code_versions
+from jaxrl.storage import Folder, Progress, checkpoints, code_versions
 from jaxrl.storage.summary import summarise
 from jaxrl.training.display import Display
 from jaxrl.training.interrupts import Interrupts
 from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan
 from jaxrl.training.recorder import Callback, Recorder
 from jaxrl.training.trainer import Trainer
+from jaxrl_envs.host import SimulatorError
 
 # Given a run that has just finished and its folder, it writes more files into the staged one.
 Finisher = Callable[[Population, Folder, Folder], None]
@@ -110,7 +111,8 @@ class Launch:
                 sum(wave.timetable.last_step * len(wave.members) for wave in waves),
             )
             for wave in waves:
-                Trainer(wave, population, folder, recorder, display).train(interrupts)
+                with self._saying_what_is_saved(wave, resume):
+                    Trainer(wave, population, folder, recorder, display).train(interrupts)
                 if number := hosts.all_gather(interrupts.received).max():
                     interrupts.received = int(number)
                     break
@@ -118,6 +120,15 @@ class Launch:
             self._conclude(population, summary)
             if interrupts.received and (not summary["finished"] or self.has_sequel or self.part_of):
                 display.say("Stopped." if self.temporary else f"Stopped. Continue with: {resume}")
+
+    @contextlib.contextmanager
+    def _saying_what_is_saved(self, wave: PlannedWave, resume: str) -> Iterator[None]:
+        try:
+            yield
+        except SimulatorError as error:
+            if saved := checkpoints.latest(self.folder.checkpoints(wave.members)):
+                error.args = (f"{error} Step {int(saved.name):,} is saved. Continue with: {resume}",)
+            raise
 
     def finish(self, population: Population, waves: list[PlannedWave]) -> None:
         """Do whatever a stopped run has left to do, which may be only its summary or curve."""

@@ -158,6 +158,11 @@ def check(population: Population, group: range) -> footprint.Footprint:
         raise UsageError(
             f"Fixed settings must be hashable: use tuples, not lists ({error})."
         ) from None
+    if member.env.on_host and hosts.several():
+        raise UsageError(
+            "Simulators on the host train on one machine, since the others would not hear of a "
+            "failure. Give each machine seeds of its own."
+        )
     check_shapes(member.env)
     for first in group[:: run.seeds]:
         config = population.config(first)

@@ -19,11 +19,12 @@ from jaxrl.storage.metrics import Row, measures_in
 from jaxrl.storage.policy import write_policies
 from jaxrl.storage.progress import write_progress
 from jaxrl.training.display import Display
+from jaxrl.training.fallback import Fallback
 from jaxrl.training.interrupts import Interrupts
 from jaxrl.training.plan import PlannedWave
 from jaxrl.training.recorder import Recorder
 from jaxrl.training.stopwatch import Stopwatch
-from jaxrl_envs import UsageError
+from jaxrl_envs import UsageError, host
 from jaxrl_envs.faults import Fault, worst
 
 _CHUNK_SECONDS = 0.25  # the progress bar waits for one chunk, and a signal for two at most
@@ -57,9 +58,20 @@ class Trainer:
         self._config = population.config(wave.members.start)
         self._program = wave.program(population)
         self._members = self._program.place(wave.as_arrays(population))
+        self._fallback = Fallback(wave.checkpoint_bytes)
 
     def train(self, interrupts: Interrupts) -> None:
         """Until the end, until every member has diverged, or until a signal."""
+        try:
+            with host.session(self._config.env.on_host) as simulators:
+                self._train(interrupts, simulators)
+        except host.SimulatorError:
+            if sound := self._fallback.sound:
+                self._progress = sound.progress
+                self._save(sound.state, sound.report)
+            raise
+
+    def _train(self, interrupts: Interrupts, simulators: host.Session | None) -> None:
         progress, timetable = self._progress, self._timetable
         state, length = self._start(), 1
         save_at = _next_save(self._wave.checkpoint_bytes / _BYTES_SAVED_PER_SECOND)
@@ -70,13 +82,17 @@ class Trainer:
                 # The next chunk consumes the state, so a save must be foreseen.
                 last = signal or chunk.stop == timetable.end
                 saving = last or save_is_late or timetable.checkpoint.due(chunk.stop)
-                if not saving:
+                if runs_ahead := not (saving or simulators):
                     state, following = self._enqueue(state, chunk.stop, length, stopwatch)
+                if simulators:
+                    simulators.check(after=(chunk.report, chunk.played))
                 seconds = self._read(chunk)
                 if saving or progress.all_diverged:
                     began = time.monotonic()
                     self._save(state, chunk.report)
                     save_at = _next_save(time.monotonic() - began)
+                elif simulators and self._config.run.checkpoints != "off":
+                    self._fallback.offer(state, chunk.report, progress)
 
                 is_late = not self._config.run.checkpoint_every and time.monotonic() > save_at
                 on_each_host = hosts.all_gather(seconds, interrupts.received, is_late)
@@ -88,7 +104,7 @@ class Trainer:
                     return
                 fitting = (chunk.stop - chunk.start) * _CHUNK_SECONDS / max(seconds, 1e-6)
                 length = max(1, min(8 * length, int(fitting)))
-                if saving:
+                if not runs_ahead:
                     state, following = self._enqueue(state, chunk.stop, length, stopwatch)
                 chunk = following
 
@@ -136,6 +152,10 @@ class Trainer:
         self._note_layout()
         program.compile(parts)
         progress.compile_seconds += program.claim_compile_seconds()
+        if checkpoint and self._config.env.on_host:
+            self._display.say("A simulator's state cannot be saved, so new episodes begin here.")
+            progress.new_episodes_at = [*progress.new_episodes_at, progress.env_steps]
+            return program.with_new_episodes(self._members, restored, progress.iteration)
         if checkpoint:
             return restored
         began = time.perf_counter()
@@ -259,6 +279,7 @@ class Trainer:
             if hosts.is_primary():
                 write_progress(staged.policies(progress.wave), progress)
         checkpoints.prune(self._folder.checkpoints(progress.wave), progress.env_steps)
+        self._fallback.sound = None
 
 
 def _next_save(seconds_to_save: float) -> float:

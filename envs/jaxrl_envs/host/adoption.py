@@ -10,7 +10,7 @@ from jaxrl_envs.env import Env
 from jaxrl_envs.errors import require_extra
 
 FAMILIES = {"gymnasium": "gymnasium", "atari": "ale_py"}  # FAMILY:ID, and the module that it needs
-_OF_THE_ADAPTER = ("max_steps", "parallel")
+OF_THE_ADAPTER = ("max_steps", "parallel")
 
 
 def factory(family: str, name: str) -> Callable[..., Any]:
@@ -32,7 +32,7 @@ def divided(
     parameters: dict[str, Any], accepted: Collection[str] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The factory's parameters, and those that are ours if it turns out to give Gymnasium's."""
-    names = [name for name in _OF_THE_ADAPTER if accepted is not None and name not in accepted]
+    names = [name for name in OF_THE_ADAPTER if accepted is not None and name not in accepted]
     ours = {name: value for name, value in parameters.items() if name in names}
     return {name: value for name, value in parameters.items() if name not in ours}, ours
 

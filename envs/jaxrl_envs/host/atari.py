@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,9 @@ import pydantic
 from ale_py import ALEInterface, LoggerMode, roms
 from ale_py.vector_env import AtariVectorEnv
 
-from jaxrl_envs.adapters.common import subclass
 from jaxrl_envs.env import Step
 from jaxrl_envs.errors import UsageError, unknown
-from jaxrl_envs.host.env import HostEnv, HostState
+from jaxrl_envs.host.env import HostEnv, HostState, named
 from jaxrl_envs.host.simulator import Copies, Interface, Outcome, View
 from jaxrl_envs.host.vector import VectorCopies
 from jaxrl_envs.settings import INT32_MAX, count, fixed
@@ -26,6 +25,8 @@ _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 class Atari(HostEnv):
     """The class is named for the game. It gives single frames, which `frame_stack` stacks."""
+
+    family: ClassVar[str] = "atari"
 
     max_steps: int = count(27_000, "Steps after which a game is truncated.")
     frame_skip: int = count(4, "Frames for which an action is held, as one step.", le=1000)
@@ -58,7 +59,8 @@ class Atari(HostEnv):
     def interface(self) -> Interface:
         frame = Box(0, 255, (self.screen_size, self.screen_size, 1 if self.grey else 3), "uint8")
         actions = Discrete(18 if self.all_actions else _count_actions(self.game))
-        return Interface(frame, actions, steps_per_second=_FRAMES_PER_SECOND / self.frame_skip)
+        pace = _FRAMES_PER_SECOND / self.frame_skip
+        return Interface(frame, actions, steps_per_second=pace, can_be_drawn=True)
 
     @property
     def truncation_gap(self) -> int:
@@ -157,7 +159,7 @@ def factory(name: str) -> type[Atari]:
         return factory(game)
     if not ALEInterface.isSupportedROM(roms.get_rom_path(game)):
         raise UsageError(f"atari:{game} is for two players, and ale-py cannot load it for one.")
-    return subclass(Atari, f"atari:{game}", {})
+    return named(Atari, f"atari:{game}")
 
 
 @functools.cache

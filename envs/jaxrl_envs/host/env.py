@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,8 @@ class HostEnv(Env):
     and `step` calls the host once for all of them. Its name is that of its class.
     """
 
+    family: ClassVar[str]  # whose presets suit it
+
     purpose: Literal["training", "scoring", "drawing"] = pydantic.Field("training", exclude=True)
     first: Any = pydantic.Field(None, exclude=True)  # what `reset` gives, while `restart` runs
 
@@ -41,6 +43,10 @@ class HostEnv(Env):
     @abc.abstractmethod
     def open(self, most: int) -> Copies:
         """From one copy up to `most`."""
+
+    def origin(self) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """The factory and the parameters that make it again."""
+        return type(self), self.values()
 
     @property
     def truncation_gap(self) -> int:
@@ -97,7 +103,31 @@ class HostEnv(Env):
 
     def render(self, state: HostState) -> np.ndarray:
         """Only the latest state can be drawn, and only by what `for_drawing` gives."""
+        if not self.interface.can_be_drawn:
+            name = type(self).__name__
+            raise UsageError(f'{name} has no render_mode "rgb_array", so it cannot be drawn.')
         return sessions.render(np.asarray(state.ticket))
+
+    def __reduce__(self) -> Any:
+        """Pickle looks a class up in its module, where those of `named` are not."""
+        return _remade, (type(self).__base__, type(self).__name__, vars(self))
+
+
+AnyHostEnv = TypeVar("AnyHostEnv", bound=HostEnv)
+
+
+def named(base: type[AnyHostEnv], name: str) -> type[AnyHostEnv]:
+    """A class for one environment, since messages and run folders go by a class's name."""
+    return _named(base, name)
+
+
+@functools.cache
+def _named(base: Any, name: str) -> Any:
+    return pydantic.create_model(name, __base__=base, __module__=base.__module__)
+
+
+def _remade(base: type[HostEnv], name: str, values: dict[str, Any]) -> HostEnv:
+    return named(base, name).model_construct(**values)
 
 
 def for_drawing(env: Env) -> Env:

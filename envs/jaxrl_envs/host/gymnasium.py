@@ -8,7 +8,7 @@ import inspect
 import multiprocessing.resource_tracker
 import signal
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -20,7 +20,8 @@ from jaxrl_envs import numbering, registry
 from jaxrl_envs.env import time_limit
 from jaxrl_envs.errors import UsageError, unknown
 from jaxrl_envs.host import conversions, sessions, vector
-from jaxrl_envs.host.env import HostEnv
+from jaxrl_envs.host.adoption import OF_THE_ADAPTER
+from jaxrl_envs.host.env import HostEnv, named
 from jaxrl_envs.host.simulator import Copies, Interface
 from jaxrl_envs.host.vector import MASK, SUCCESS, Vector, VectorCopies
 from jaxrl_envs.settings import fixed
@@ -49,6 +50,8 @@ class Recipe:
 class Gymnasium(HostEnv):
     """The class is named for the environment."""
 
+    family: ClassVar[str] = "gymnasium"
+
     max_steps: int = time_limit(_NO_LIMIT)
     parallel: bool = fixed(False, "In training, each copy runs in a process of its own.")
     recipe: Recipe = pydantic.Field(exclude=True)
@@ -64,8 +67,12 @@ class Gymnasium(HostEnv):
         opened = _open(self.recipe, is_vector, size, self.parallel and trains, is_drawn)
         return VectorCopies(opened, self.interface, most)
 
-    def __reduce__(self) -> Any:
-        return _remade, (type(self).__name__, vars(self))
+    def origin(self) -> tuple[Callable[..., Any], dict[str, Any]]:
+        return self.recipe.factory, self.values()
+
+    def values(self) -> dict[str, Any]:
+        """Those of the factory too."""
+        return {**self.recipe.options, **super().values()}
 
 
 class Registered:
@@ -74,19 +81,22 @@ class Registered:
     def __init__(self, name: str, spec: EnvSpec) -> None:
         self.__name__ = self.__qualname__ = name
         self._spec, entry = spec, spec.entry_point
+        # This is also the code that a run keeps a hash of.
         self.__wrapped__: Any = load_env_creator(entry) if isinstance(entry, str) else entry
 
     @property
     def __signature__(self) -> inspect.Signature:
         theirs = inspect.signature(self.__wrapped__).parameters.values()
-        names = dict.fromkeys(["max_steps", *(p.name for p in theirs if p.kind in _KEYWORDS)])
-        named = [inspect.Parameter(name, _KEYWORDS[1], default=None) for name in names]
-        return inspect.Signature([*named, *(p for p in theirs if p.kind is p.VAR_KEYWORD)])
+        names = dict.fromkeys([*OF_THE_ADAPTER, *(p.name for p in theirs if p.kind in _KEYWORDS)])
+        keywords = [inspect.Parameter(name, _KEYWORDS[1], default=None) for name in names]
+        return inspect.Signature([*keywords, *(p for p in theirs if p.kind is p.VAR_KEYWORD)])
 
     def __call__(self, **options: Any) -> gymnasium.Env[Any, Any]:
         if options.get("render_mode", "rgb_array") != "rgb_array":
             raise UsageError("env.render_mode cannot be set. To see a policy, use jaxrl render.")
-        limit = Gymnasium.checked("max_steps", options["max_steps"]) if "max_steps" in options else None
+        if (limit := options.get("max_steps")) is not None:
+            Gymnasium.checked("max_steps", limit)
+        options.pop("parallel", None)
         if "max_steps" not in inspect.signature(self.__wrapped__).parameters:
             options.pop("max_steps", None)
         try:
@@ -120,7 +130,7 @@ def adopt(
 ) -> Gymnasium:
     """Our environment for the `factory` that has `made` one of Gymnasium's from `options`."""
     name = registry.name_of(factory)
-    if name.endswith(":partial"):
+    if name.startswith("functools:"):  # an object, or a partial function, has no name of its own
         name = type(made.unwrapped).__name__
     recipe = Recipe(factory, options, repr(options))
     with sessions.explained(name):
@@ -129,10 +139,10 @@ def adopt(
         else:
             _close(made)
         tried = _tried(recipe)
+    ours = {key: options[key] for key in OF_THE_ADAPTER if options.get(key)} | dict(ours)
     if tried.is_vector and ours.get("parallel"):
         raise UsageError(f"{name} is a vector environment already, so it has no env.parallel.")
-    limit = options.get("max_steps") or tried.max_steps
-    return _kind(name)(**{"max_steps": limit, **ours}, recipe=recipe)
+    return named(Gymnasium, name)(**{"max_steps": tried.max_steps, **ours}, recipe=recipe)
 
 
 @functools.lru_cache(maxsize=256)
@@ -171,7 +181,10 @@ def _tried(recipe: Recipe) -> _Tried:
         has_mask = MASK in info and numbering.size(actions) < np.inf
         choices = int(numbering.sizes_of(actions).sum()) if has_mask else 0
         pace = trial.metadata.get("render_fps") or 30
-        interface = Interface(*spaces, choices, steps_per_second=pace)
+        can_be_told = not is_vector or "render_mode" in inspect.signature(recipe.factory).parameters
+        has_mode = "rgb_array" in trial.metadata.get("render_modes", ())
+        can_be_drawn = trial.render_mode == "rgb_array" or (has_mode and can_be_told)
+        interface = Interface(*spaces, choices, (), pace, can_be_drawn)
         if _tells_of_success(VectorCopies(trial, interface, 1)):
             interface = interface._replace(measures=("success",))
     finally:
@@ -251,12 +264,3 @@ def _deaf_children() -> Iterator[None]:
 
 def _close(env: Any) -> None:
     vector.close(env) if isinstance(env, VectorEnv) else env.close()
-
-
-@functools.cache
-def _kind(name: str) -> type[Gymnasium]:
-    return pydantic.create_model(name, __base__=Gymnasium, __module__=__name__)
-
-
-def _remade(name: str, values: dict[str, Any]) -> Gymnasium:
-    return _kind(name).model_construct(**values)

@@ -55,8 +55,9 @@ class Session:
     def __init__(self) -> None:
         self._first = next(_NUMBERS)
 
-    def check(self) -> None:
-        """Once the programs so far have ended: close what they evaluated in, and raise a failure."""
+    def check(self, after: Any = None) -> None:
+        """Wait for the results so far, close what they were scored in, and raise any failure."""
+        jax.block_until_ready(after)
         self.close(lambda each: not each.trains)
         if _FAILURES:
             raise _FAILURES[0]

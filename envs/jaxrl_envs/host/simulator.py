@@ -35,6 +35,7 @@ class Interface(NamedTuple):
     choices: int = 0  # the length of its mask of legal actions, if it has one
     measures: tuple[str, ...] = ()
     steps_per_second: float = 30
+    can_be_drawn: bool = False
 
     @property
     def mask_starts(self) -> np.ndarray:

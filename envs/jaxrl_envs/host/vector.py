@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from jaxrl_envs.errors import UsageError
 from jaxrl_envs.host import conversions
 from jaxrl_envs.host.sessions import Misbehaved
 from jaxrl_envs.host.simulator import Copies, Interface, Outcome, View
@@ -68,9 +67,7 @@ class VectorCopies(Copies):
         return self._used(self._now)
 
     def render(self) -> np.ndarray:
-        pictures = self.vector.render() if self.vector.render_mode == "rgb_array" else None
-        if pictures is None or pictures[0] is None:
-            raise UsageError('This environment has no render_mode "rgb_array", so it is not drawn.')
+        pictures: Any = self.vector.render()
         return np.asarray(pictures[0])
 
     def close(self) -> None:

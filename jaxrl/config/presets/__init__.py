@@ -13,19 +13,28 @@ def tables(algorithm: str) -> dict[str, dict[str, Any]]:
     """Presets by environment, then by name. Those under `any` change any one's default."""
     if algorithm not in ALGORITHMS:
         return {}
-    file = importlib.resources.files(__name__) / f"{algorithm}.toml"
-    return tomllib.loads(file.read_text("utf-8"))
+    return _read(algorithm)
 
 
-def get(algorithm: str, environment: str, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def on_host(algorithm: str) -> dict[str, dict[str, Any]]:
+    """Likewise, for environments on the host. `FAMILY:*` stands for any other of that family."""
+    return _read("host").get(algorithm, {}) if algorithm in ALGORITHMS else {}
+
+
+def get(
+    algorithm: str, environment: str, name: str, given: Mapping[str, Any], family: str = ""
+) -> dict[str, Any]:
     """`none` is the agent's own defaults, and so is `default` where nothing was tuned.
 
     A preset with `default_unless = {KEY = VALUE}` stands in for `default` once the caller has
     `given` KEY any other value, since that makes it another task. `accelerator_scale` is what
-    its sizes are multiplied by, to fill an accelerator.
+    its sizes are multiplied by, to fill an accelerator. An environment on the host has a `family`.
     """
     found, name = tables(algorithm), name.lower()
-    own = found.get(environment.lower(), {})
+    own, beneath = found.get(environment.lower(), {}), {}
+    if family:
+        hosted, beneath = on_host(algorithm), _read("host")["any"][f"{family}:*"]
+        own = hosted.get(environment.lower()) or hosted.get(f"{family}:*", {})
     general = {
         name: _on(own.get("default", {}), each) for name, each in found.get("any", {}).items()
     }
@@ -38,7 +47,11 @@ def get(algorithm: str, environment: str, name: str, given: Mapping[str, Any]) -
             value = (given.get(table, {}) if table else given).get(setting, usual)
             if name == "default" and (value.lower() if isinstance(value, str) else value) != usual:
                 name = other
-    return dict(presets[name])
+    return beneath | presets[name]
+
+
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads((importlib.resources.files(__name__) / f"{name}.toml").read_text("utf-8"))
 
 
 def _on(default: dict[str, Any], general: dict[str, Any]) -> dict[str, Any]:
