@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import commands, equal_work, games, harness, overheads, sweeps, training
+from benchmarks import commands, equal_work, games, harness, hosted, overheads, sweeps, training
 from jaxrl.engine import devices
 
 BENCHMARKS = {
@@ -17,6 +17,7 @@ BENCHMARKS = {
         training.simulators,
         training.solving,
         training.whole_process,
+        hosted.host,
         games.search,
         games.self_play,
         commands.commands,

@@ -16,7 +16,12 @@ from typing import Any, NamedTuple
 from jaxrl.training.display import short
 
 _PEERS = Path(__file__).parent / "peers"
-_SCRIPTS = {"plain": "plain_loops.py", "rejax": "rejax_agents.py", "mctx": "mctx_loops.py"}
+_SCRIPTS = {
+    "plain": "plain_loops.py",
+    "rejax": "rejax_agents.py",
+    "mctx": "mctx_loops.py",
+    "sb3": "sb3_agents.py",
+}
 _DEADLINE = contextvars.ContextVar[float | None]("deadline", default=None)
 
 

@@ -88,7 +88,7 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
         return objects.adapter(library).factory(attribute)
     if not all(part.isidentifier() for part in f"{module_name}.{attribute}".split(".")):
         raise UsageError(f"The {kind} {name!r} is not of the form module:factory.")
-    _look_in_current_folder(module_name.partition(".")[0])
+    look_in_current_folder(module_name.partition(".")[0])
     try:
         factory = functools.reduce(
             getattr, attribute.split("."), importlib.import_module(module_name)
@@ -100,7 +100,7 @@ def find(kind: str, name: str, built_in: Mapping[str, str]) -> Callable[..., Any
     return factory
 
 
-def _look_in_current_folder(module: str) -> None:
+def look_in_current_folder(module: str) -> None:
     """Only if the module is there, as JAX runs any plugin that it finds on the path."""
     is_here = Path(f"{module}.py").is_file() or Path(module).is_dir()
     if is_here and module not in sys.modules and importlib.util.find_spec(module) is None:

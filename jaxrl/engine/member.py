@@ -109,7 +109,9 @@ def with_new_episodes(
     """A checkpoint cannot hold a simulator on the host, so `iteration` begins with new ones."""
     key = member.key(Stream.RESETS, shard, iteration)
     new = Batch.reset(member.env, key, member.agent.num_envs).state
-    envs = state.envs._replace(env_state=new.env_state, observation=new.observation, score=new.score)
+    envs = state.envs._replace(
+        env_state=new.env_state, observation=new.observation, score=new.score
+    )
     return state._replace(agent=member.agent.break_off(state.agent, iteration - 1), envs=envs)
 
 

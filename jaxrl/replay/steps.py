@@ -134,7 +134,7 @@ class Replay:
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), sample)
 
     def break_off(self, stored: Columns, iteration: jax.Array) -> Columns:
-        """After this iteration's `add`, end the episodes under way. Their future still has value."""
+        """After this iteration's `add`, truncate the episodes under way."""
         return self._end(stored, iteration, 0, TRUNCATED)
 
     def _end(

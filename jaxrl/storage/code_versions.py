@@ -6,7 +6,7 @@ from typing import Any
 from jaxrl.config import Population
 from jaxrl.storage import sources
 from jaxrl.storage.folder import Folder
-from jaxrl_envs import UsageError, Wrapper
+from jaxrl_envs import ENVIRONMENTS, UsageError, Wrapper
 from jaxrl_envs.adapters.common import Adapter
 from jaxrl_envs.registry import is_users_code
 
@@ -26,7 +26,7 @@ def of_today(population: Population) -> dict[str, str]:
         for kind, made in (("algorithm", [config.agent]), ("environment", layers), ("network", [])):
             if is_users_code(kind, name := str(config.document.get(kind))):
                 # The adapter of a library's object is not the user's code, but says what is.
-                factory = config.code.get(kind, name, {})
+                factory = config.code.get(kind, name, ENVIRONMENTS if kind == "environment" else {})
                 named = factory.origin if isinstance(factory, type(Adapter)) else factory
                 objects[f"{kind}_source"] |= {named, *map(type, made)}
         if isinstance(layers[-1], Adapter):

@@ -127,7 +127,9 @@ class Launch:
             yield
         except SimulatorError as error:
             if saved := checkpoints.latest(self.folder.checkpoints(wave.members)):
-                error.args = (f"{error} Step {int(saved.name):,} is saved. Continue with: {resume}",)
+                error.args = (
+                    f"{error} Step {int(saved.name):,} is saved. Continue with: {resume}",
+                )
             raise
 
     def finish(self, population: Population, waves: list[PlannedWave]) -> None:

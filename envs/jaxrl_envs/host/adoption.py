@@ -19,7 +19,7 @@ def factory(family: str, name: str) -> Callable[..., Any]:
 
 
 def imports_code(name: str) -> bool:
-    """`MODULE:ID` does. So do Gymnasium's bridges to the old Gym, whose parameter is such a name."""
+    """`MODULE:ID` does. So do the bridges to the old Gym, whose parameter is such a name."""
     return ":" in name or name.lower().startswith("gymv2")
 
 

@@ -112,6 +112,7 @@ class _Consoles(VectorCopies):
         self._goes_on = np.zeros(size, bool)
         # ale-py shows only what the agent sees. A twin, given the same seed and actions, plays the
         # same game in colour.
+        self._screen: Any = None
         self._twin = atari.consoles(1, **_SCREEN) if atari.purpose == "drawing" else None
 
     def reset(self, seed: int) -> View:
@@ -157,7 +158,7 @@ def factory(name: str) -> type[Atari]:
         raise unknown("Atari game", name, spelling.values())
     if name != game:
         return factory(game)
-    if not ALEInterface.isSupportedROM(roms.get_rom_path(game)):
+    if not (file := roms.get_rom_path(game)) or not ALEInterface.isSupportedROM(file):
         raise UsageError(f"atari:{game} is for two players, and ale-py cannot load it for one.")
     return named(Atari, f"atari:{game}")
 

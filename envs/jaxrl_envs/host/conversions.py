@@ -31,7 +31,9 @@ def action_space(space: Theirs) -> ArraySpace:
     parts = [action_space(part) for part in _leaves(space)]
     low, high = (np.concatenate([part.bounds()[side].ravel() for part in parts]) for side in (0, 1))
     if len({part.dtype == "float32" for part in parts}) > 1:
-        raise UsageError(f"No agent takes actions that are part discrete, part continuous: {space}.")
+        raise UsageError(
+            f"No agent takes actions that are part discrete, part continuous: {space}."
+        )
     return Box(low, high) if low.dtype == np.float32 else MultiDiscrete(high - low + 1, low)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import importlib
 import inspect
 import multiprocessing.resource_tracker
 import signal
@@ -68,7 +69,9 @@ class Gymnasium(HostEnv):
         return VectorCopies(opened, self.interface, most)
 
     def origin(self) -> tuple[Callable[..., Any], dict[str, Any]]:
-        return self.recipe.factory, self.values()
+        usual = {"max_steps": _tried(self.recipe).max_steps, "parallel": False}
+        changed = {key: x for key, x in super().values().items() if x != usual[key]}
+        return self.recipe.factory, {**self.recipe.options, **changed}
 
     def values(self) -> dict[str, Any]:
         """Those of the factory too."""
@@ -112,7 +115,7 @@ def factory(name: str) -> Registered:
     """`MODULE:ID` first imports the module that registers the ID."""
     module, colon, wanted = name.rpartition(":")
     if colon:
-        registry.find("module", f"{module}:__dir__", {})
+        _import(module)
     known = {each.lower(): spec for each, spec in gymnasium.registry.items()}
     if wanted.lower() not in known:
         if wanted.lower().startswith("ale/"):
@@ -143,6 +146,16 @@ def adopt(
     if tried.is_vector and ours.get("parallel"):
         raise UsageError(f"{name} is a vector environment already, so it has no env.parallel.")
     return named(Gymnasium, name)(**{"max_steps": tried.max_steps, **ours}, recipe=recipe)
+
+
+def _import(module: str) -> None:
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise UsageError(f"{module!r} is not the name of a module, as in gymnasium:MODULE:ID.")
+    registry.look_in_current_folder(module.partition(".")[0])
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"Cannot import the module {module!r}: {error}.") from None
 
 
 @functools.lru_cache(maxsize=256)
@@ -243,7 +256,7 @@ class _Plain(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise sessions.Misbehaved(f"did not give the {length} results of Gymnasium's {method}")
         conversions.require_shape(self.observation_space, result[0])
         info = result[-1]
-        kept = {MASK: vector.flat(info[MASK])} if MASK in info else {}
+        kept: dict[str, Any] = {MASK: vector.flat(info[MASK])} if MASK in info else {}
         if SUCCESS in info:
             kept[SUCCESS] = float(info[SUCCESS])
         return *result[:-1], kept
