@@ -19,14 +19,18 @@ SEEDS, EPISODES = 5, 100
 TASKS = {
     "LunarLander-v3": ("dqn", 200, 1),
     "Pendulum-v1": ("ddpg", -175, 1),
-    "CartPole-v1": ("dqn", 475, 3),
+    "CartPole-v1": ("dqn", 475, 2),
 }
-ATARI: dict[str, Any] = {"game": "Breakout", "envs": 8, "warmup": 512, "steps": 3072}
+ATARI: dict[str, Any] = {"game": "Breakout", "envs": 8, "warmup": 512, "steps": 2560}
+NETWORKS = {
+    "the paper's network": ([[32, 8, 4], [64, 4, 2], [64, 3, 1]], 512),
+    "our default's network": ([[16, 4, 4], [32, 3, 2]], 128),
+}
 
 
 def host() -> Iterator[Result]:
     yield from solving()
-    yield atari()
+    yield from atari()
 
 
 def solving() -> Iterator[Result]:
@@ -48,20 +52,23 @@ def solving() -> Iterator[Result]:
         yield Result(f"Seeds that end at {solved} or more", *cells)
 
 
-def atari() -> Result:
-    """Mnih et al.'s network, Adam, a batch of 32 for every four steps, and all cores for each."""
-    ours = min(_atari_seconds(sharded) for sharded in layouts())
-    other = peer("sb3", what="atari", **ATARI)["seconds"]
-    return compare_rates("DQN on Atari Breakout, equal work", ATARI["steps"], [ours], [other])
+def atari() -> Iterator[Result]:
+    """Adam, a batch of 32 for every four steps, and all the cores for each side in turn."""
+    for name, (conv, hidden) in NETWORKS.items():
+        ours = min(_atari_seconds(conv, hidden, sharded) for sharded in layouts())
+        other = peer("sb3", what="atari", conv=conv, hidden=hidden, **ATARI)["seconds"]
+        yield compare_rates(f"DQN on Breakout, equal work, {name}", ATARI["steps"], [ours], [other])
 
 
-def _atari_seconds(sharded: bool) -> float:
+def _atari_seconds(conv: list[list[int]], hidden: int, sharded: bool) -> float:
     envs, warmup, steps = ATARI["envs"], ATARI["warmup"], ATARI["steps"]
     run = jaxrl.train(
         "dqn",
         f"atari:{ATARI['game']}",
         preset="paper",
         progress=False,
+        conv=conv,
+        hidden=[hidden],
         optimizer="adam",
         learning_rate=1e-4,
         optimizer_epsilon=1e-8,

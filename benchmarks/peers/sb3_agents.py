@@ -14,6 +14,7 @@ from stable_baselines3 import DDPG, DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 
 # From hyperparams/dqn.yml and ddpg.yml in rl_zoo3 2.9.2: the algorithm, its steps, its settings.
@@ -69,20 +70,36 @@ TASKS = {
 }
 
 
-def solve(task: str, seed: int, episodes: int, share: float = 1) -> Any:
+def solve(task: str, seed: int, episodes: int) -> Any:
     """Only the last policy is evaluated, and outside the training time."""
     algorithm, steps, settings = TASKS[task]
     model = algorithm("MlpPolicy", task, seed=seed, **settings)
     began = time.perf_counter()
-    model.learn(int(steps * share))
+    model.learn(steps)
     seconds, began = time.perf_counter() - began, time.perf_counter()
     fresh = make_vec_env(task, n_envs=episodes, seed=10**6 + 1000 * seed)
     score = evaluate_policy(model, fresh, episodes)[0]
     return {"seconds": seconds, "return": score, "scoring_seconds": time.perf_counter() - began}
 
 
-def atari(game: str, envs: int, warmup: int, steps: int) -> Any:
-    """The zoo's network and batch, with one update for every four steps, all of them greedy."""
+class Layers(BaseFeaturesExtractor):
+    """Its own NatureCNN, with any [filters, kernel, stride] and any width of the dense layer."""
+
+    def __init__(self, space: Any, conv: list[list[int]], hidden: int) -> None:
+        super().__init__(space, hidden)
+        layers, (channels, side, _) = [], space.shape
+        for filters, kernel, stride in conv:
+            layers += [torch.nn.Conv2d(channels, filters, kernel, stride), torch.nn.ReLU()]
+            channels, side = filters, (side - kernel) // stride + 1
+        dense = torch.nn.Linear(channels * side**2, hidden)
+        self.layers = torch.nn.Sequential(*layers, torch.nn.Flatten(), dense, torch.nn.ReLU())
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.layers(observations)
+
+
+def atari(game: str, envs: int, warmup: int, steps: int, **network: Any) -> Any:
+    """As in the zoo, a batch of 32 for every four steps, and in the end 1% of them random."""
     gymnasium.register_envs(ale_py)
     env = VecFrameStack(make_atari_env(f"{game}NoFrameskip-v4", envs, seed=0), 4)
     model = DQN(
@@ -95,11 +112,16 @@ def atari(game: str, envs: int, warmup: int, steps: int) -> Any:
         target_update_interval=1000,
         exploration_initial_eps=0.01,
         exploration_final_eps=0.01,
+        policy_kwargs={
+            "features_extractor_class": Layers,
+            "features_extractor_kwargs": network,
+            "net_arch": [],
+        },
     )
     model.learn(warmup)
-    began, used = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
-    return {"seconds": time.perf_counter() - began, "cpu_seconds": time.process_time() - used}
+    return {"seconds": time.perf_counter() - began}
 
 
 if __name__ == "__main__":

@@ -121,6 +121,13 @@ def test_stepping_twice_from_one_state_is_noticed():
         twice()
 
 
+def test_a_diverged_agents_actions_do_not_reach_the_simulator():
+    key, env = jaxrl_envs.key(0), make("gymnasium:Pendulum-v1")
+    with host.session():
+        taken = jax.jit(lambda: Batch.reset(env, key, 1).step(key, jnp.full((1, 1), jnp.nan))[1])()
+        assert np.isfinite(taken.next_observation).all()
+
+
 def test_every_kind_of_space_and_a_mask():
     env = make(Assorted)
     assert env.action_space == jaxrl_envs.MultiDiscrete([3, 2])

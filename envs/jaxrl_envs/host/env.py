@@ -74,6 +74,8 @@ class HostEnv(Env):
         return HostState(*_on_host(opening, self.interface.blank().view, seed))
 
     def step(self, key: jax.Array, state: HostState, action: jax.Array) -> Step:
+        if self.action_space.dtype == "float32":  # one agent that diverges must not stop them all
+            action = jnp.where(jnp.isnan(action), np.clip(0, *self.action_space.bounds()), action)
         stepping = functools.partial(sessions.step, self.interface)
         ticket, (view, *rest) = _on_host(stepping, self.interface.blank(), state.ticket, action)
         return Step(HostState(ticket, view), *rest)

@@ -4,8 +4,8 @@ A program holds a *ticket* for each copy: the number of its simulator, its place
 steps the simulator had taken. Each call needs the tickets that the last one gave, which orders the
 calls. It also lets the host see any that a compiler dropped, repeated or merged.
 
-No call raises, since that would destroy the program's state. It notes the failure, and from then on
-every episode ends at once. `Session.check` raises it.
+Within a `session` no call raises, since JAX would bury the message in tracebacks. It notes the
+failure, and from then on every episode ends at once. `Session.check` raises it.
 """
 
 import atexit
@@ -48,6 +48,7 @@ class _Open:
 _OPEN: dict[int, _Open] = {}
 _NUMBERS = itertools.count(1)
 _FAILURES: list[BaseException] = []
+_SESSIONS: list["Session"] = []  # one may begin inside another, from a run's callback
 _ONE_THREAD = threading.RLock()  # a session owns all that is opened while it lasts
 
 
@@ -85,13 +86,13 @@ def session(is_needed: bool = True) -> Iterator[Session | None]:
     with _ONE_THREAD, warnings.catch_warnings():
         # It would print a worker's failure several times before it raised it.
         warnings.filterwarnings("ignore", module=r"gymnasium\.vector\.async_vector_env")
-        _FAILURES.clear()
-        current = Session()
+        _SESSIONS.append(current := Session())
         try:
             yield current
             current.check()
         finally:
             current.close()
+            _SESSIONS.pop()
             _FAILURES.clear()
 
 
@@ -178,16 +179,15 @@ def _each_batch(function: Callable[..., Any], leading: tuple[int, ...], *argumen
 
 
 def _safely(number: Any, call: Callable[[_Open], Any]) -> Any:
-    """None after any failure."""
-    if _FAILURES:
-        return None
-    if (each := _OPEN.get(int(number))) is None:
-        _FAILURES.append(SimulatorError("A simulator was stepped after it had been closed."))
+    """None after any failure, or if Ctrl-C has closed the simulator under a running program."""
+    if _FAILURES or (each := _OPEN.get(int(number))) is None:
         return None
     try:
         with each.lock, explained(each.name):
             return call(each)
     except BaseException as failure:  # Ctrl-C too
+        if not _SESSIONS:
+            raise
         _FAILURES.append(failure)
         return None
 
