@@ -3,14 +3,13 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from jaxrl_envs.env import Env
 from jaxrl_envs.errors import require_extra
 
 FAMILIES = {"gymnasium": "gymnasium", "atari": "ale_py"}  # FAMILY:ID, and the module that it needs
-OF_THE_ADAPTER = ("max_steps", "parallel")
 
 
 def factory(family: str, name: str) -> Callable[..., Any]:
@@ -26,15 +25,6 @@ def imports_code(name: str) -> bool:
 def is_gymnasiums(thing: Any) -> bool:
     library = sys.modules.get("gymnasium")
     return library is not None and isinstance(thing, library.Env | library.vector.VectorEnv)
-
-
-def divided(
-    parameters: dict[str, Any], accepted: Collection[str] | None
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The factory's parameters, and those that are ours if it turns out to give Gymnasium's."""
-    names = [name for name in OF_THE_ADAPTER if accepted is not None and name not in accepted]
-    ours = {name: value for name, value in parameters.items() if name in names}
-    return {name: value for name, value in parameters.items() if name not in ours}, ours
 
 
 def for_one(factory: Callable[..., Any]) -> dict[str, int]:

@@ -21,7 +21,6 @@ from jaxrl_envs import numbering, registry
 from jaxrl_envs.env import time_limit
 from jaxrl_envs.errors import UsageError, unknown
 from jaxrl_envs.host import conversions, sessions, vector
-from jaxrl_envs.host.adoption import OF_THE_ADAPTER
 from jaxrl_envs.host.env import HostEnv, named
 from jaxrl_envs.host.simulator import Copies, Interface
 from jaxrl_envs.host.vector import MASK, SUCCESS, Vector, VectorCopies
@@ -29,6 +28,7 @@ from jaxrl_envs.settings import fixed
 
 _NO_LIMIT = 10_000  # steps, so that a policy that is stuck cannot hold up an evaluation for ever
 _TRIAL_STEPS = 1000
+_OURS = ("max_steps", "parallel")  # the parameters that need not be the factory's
 _KEYWORDS = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -90,7 +90,7 @@ class Registered:
     @property
     def __signature__(self) -> inspect.Signature:
         theirs = inspect.signature(self.__wrapped__).parameters.values()
-        names = dict.fromkeys([*OF_THE_ADAPTER, *(p.name for p in theirs if p.kind in _KEYWORDS)])
+        names = dict.fromkeys([*_OURS, *(p.name for p in theirs if p.kind in _KEYWORDS)])
         keywords = [inspect.Parameter(name, _KEYWORDS[1], default=None) for name in names]
         return inspect.Signature([*keywords, *(p for p in theirs if p.kind is p.VAR_KEYWORD)])
 
@@ -141,8 +141,11 @@ def adopt(
             recipe = dataclasses.replace(recipe, is_shared=True)
         else:
             _close(made)
+        for key in ours.keys() - set(_OURS):
+            known = [*_OURS, *(registry.parameter_names(factory) or ())]
+            raise unknown("environment parameter", key, set(known))
         tried = _tried(recipe)
-    ours = {key: options[key] for key in OF_THE_ADAPTER if options.get(key)} | dict(ours)
+    ours = {key: options[key] for key in _OURS if options.get(key)} | dict(ours)
     if tried.is_vector and ours.get("parallel"):
         raise UsageError(f"{name} is a vector environment already, so it has no env.parallel.")
     return named(Gymnasium, name)(**{"max_steps": tried.max_steps, **ours}, recipe=recipe)
