@@ -1,4 +1,4 @@
-"""How an environment's successive steps relate, which replay needs to know."""
+"""How an environment's successive steps relate, which an agent needs to know."""
 
 import math
 from typing import NamedTuple
@@ -19,14 +19,14 @@ class History(NamedTuple):
     may_break_off: bool = False  # a resumed run cannot go on with the episodes under way
 
 
-def history(env: Env) -> History:
+def history(env: Env, with_gap: bool = False) -> History:
     layer = env
     while type(layer) in (ClipRewards, TimeLimit) and isinstance(layer, Wrapper):
         layer = layer.env
     stacked = layer.frames if type(layer) is FrameStack else 0
-    # Finding the gap takes a trace of the step, and only a store of images has use for it.
+    # Finding the gap takes a trace of the step, so unless asked, it is found only for images.
     has_bytes = any(part.dtype == "uint8" for part in parts(env.observation_space).values())
-    gap = _truncation_gap(env) if has_bytes else 1
+    gap = _truncation_gap(env) if has_bytes or with_gap else 1
     turns = env.num_players if env.own_rewards else 1
     return History(stacked, 1 if gap == math.inf else int(gap), turns, env.on_host)
 

@@ -24,9 +24,6 @@ def size(space: Space) -> float:
     return math.prod(map(int, sizes)) if np.log2(sizes).sum() < 62 else math.inf
 
 
-MAX_ACTIONS = 2**16  # joint ones, as each takes an output and a place in a mask
-
-
 def sizes_of(space: ArraySpace) -> np.ndarray:
     """How many values each element has."""
     low, high = space.bounds()

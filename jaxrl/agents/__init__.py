@@ -3,6 +3,8 @@
 ALGORITHMS = {
     "q_learning": "jaxrl.agents.tabular:QLearning",
     "dqn": "jaxrl.agents.dqn:DQN",
+    "pqn": "jaxrl.agents.pqn:PQN",
+    "ppo": "jaxrl.agents.ppo:PPO",
     "ddpg": "jaxrl.agents.ddpg:DDPG",
     "alphazero": "jaxrl.agents.alphazero:AlphaZero",
     "supervised": "jaxrl.pretraining.supervised:Supervised",

@@ -1,6 +1,7 @@
 """The interface that every agent implements."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, overload
 
@@ -64,7 +65,6 @@ class Agent(Settings):
 
     # The sizes that a data-parallel run divides among its shards.
     sharded_settings: ClassVar[tuple[str, ...]] = ("num_envs",)
-    # Likewise, but a shard's part is rounded up.
     # The capacities that it divides too, rounding each shard's part up.
     sharded_capacities: ClassVar[tuple[str, ...]] = ()
     # Set it if `step` has loops whose length depends on data. Members then take turns, not `vmap`.
@@ -113,6 +113,13 @@ class Agent(Settings):
             return state
         return state._replace(replay=buffer.storage.break_off(state.replay, iteration))
 
+    def perceive(self, policy: Any, memory: Any, observations: Any) -> tuple[Any, Any]:
+        """What `act` and its like are to read in place of the observations, and the next memory.
+
+        An agent with a `memory_size` overrides it. A memory is zero as an episode starts.
+        """
+        return observations, memory
+
     def action_values(self, policy: Any, observations: Any) -> jax.Array | None:
         """Each action's value, as [batch, actions], or None if the agent learns no such values."""
         return None
@@ -138,9 +145,19 @@ class Agent(Settings):
         """`choose_actions` as a function of a key and a batch of states."""
         return lambda key, states: self.choose_actions(key, policy, env, states)
 
+    def choose_remembering(
+        self, policy: Any, env: Env, key: jax.Array, states: Any, memory: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """`choose_actions` in the light of a [batch, memory_size] memory, and the next memory."""
+        if not self.memory_size:
+            return self.choose_actions(key, policy, env, states), memory
+        percepts, memory = self.perceive(policy, memory, jax.vmap(env.observe)(states))
+        return self.act_among(policy, percepts, jax.vmap(env.legal_actions)(states)), memory
+
     def play_episodes(self, key: jax.Array, policy: Any, env: Env, episodes: int) -> Episodes:
-        """Play `episodes` episodes with `choose_actions`, as every evaluation does."""
-        return play_alone(key, env, self.as_player(policy, env), episodes)
+        """Play `episodes` episodes with `choose_remembering`, as every evaluation does."""
+        player = functools.partial(self.choose_remembering, policy, env)
+        return play_alone(key, env, player, episodes, self.memory_size)
 
     def check(self, env: Env) -> None:
         """Raise a `UsageError` if this agent cannot learn in `env`."""
@@ -171,6 +188,11 @@ class Agent(Settings):
     def num_actions(self) -> int:
         """The number of discrete actions. Of a `MultiDiscrete`, every combination counts."""
         return int(numbering.size(self.action_space))
+
+    @property
+    def memory_size(self) -> int:
+        """How many numbers the policy carries from one step of an episode to the next."""
+        return 0
 
     @property
     def version(self) -> int:

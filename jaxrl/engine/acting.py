@@ -1,9 +1,11 @@
 """A policy's greedy actions, for observations as a user's own JAX code holds them."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.agents.abilities import Searches
 from jaxrl.agents.agent import Agent
@@ -11,8 +13,11 @@ from jaxrl_envs import Dict, Space, UsageError, numbering
 from jaxrl_envs.spaces import as_plain, map_parts, parts
 
 
-def act(agent: Agent, policy: Any, observations: Any, legal: Any = None) -> jax.Array:
-    """Greedy actions for observations with any leading axes, or none, among any `legal` ones."""
+def act(agent: Agent, policy: Any, observations: Any, legal: Any = None, memory: Any = None) -> Any:
+    """Greedy actions for observations with any leading axes, or none, among any `legal` ones.
+
+    Given a `memory`, it gives the next one too.
+    """
     space = agent.observation_space
     observations = as_arrays(space, observations, jnp.asarray)
     leading = _leading_axes(observations, space)
@@ -24,8 +29,24 @@ def act(agent: Agent, policy: Any, observations: Any, legal: Any = None) -> jax.
         )
     if legal is not None and (size := numbering.size(agent.action_space)) < float("inf"):
         legal = as_mask(agent, legal, leading).reshape(-1, size)
-    actions = agent.act_among(policy, batch, legal)
-    return actions.reshape(leading + actions.shape[1:])
+    percepts, after = agent.perceive(policy, as_memory(agent, memory, leading), batch)
+    actions = agent.act_among(policy, percepts, legal)
+    actions = actions.reshape(leading + actions.shape[1:])
+    return actions if memory is None else (actions, after.reshape(np.shape(memory)))
+
+
+def as_memory(agent: Agent, memory: Any, leading: tuple[int, ...]) -> jax.Array | None:
+    """[batch, memory_size], from [*leading, memory_size]."""
+    if memory is None and agent.memory_size:
+        raise UsageError(
+            "This policy is recurrent, so it needs its memory. Start an episode with memory = "
+            "blank_memory(batch), and then call: actions, memory = act(..., memory=memory)."
+        )
+    if memory is None:
+        return None
+    if np.shape(memory) != (wanted := (*leading, agent.memory_size)):
+        raise UsageError(f"memory must be of shape {list(wanted)}, not {list(np.shape(memory))}.")
+    return jnp.asarray(memory, jnp.float32).reshape(math.prod(leading), agent.memory_size)
 
 
 def needs_legal(agent: Agent) -> bool:

@@ -76,9 +76,16 @@ class Job:
         return _training(() if is_inside else tuple(self.compiler_options.items()))(*arguments)
 
     @jax.jit
-    def act(self, state: JobState, observations: Any, legal: Any = None) -> jax.Array:
-        """The greedy action among the `legal`, for an observation or each along leading axes."""
-        return acting.act(self.agent, self.policy(state), observations, legal)
+    def act(self, state: JobState, observations: Any, legal: Any = None, memory: Any = None) -> Any:
+        """The greedy action among the `legal`, for an observation or each along leading axes.
+
+        A recurrent policy needs its `memory`, and gives the action together with the next one.
+        """
+        return acting.act(self.agent, self.policy(state), observations, legal, memory)
+
+    def blank_memory(self, *leading: int) -> jax.Array:
+        """The memory at the start of an episode, for observations with these leading axes."""
+        return jnp.zeros((*leading, self.agent.memory_size), jnp.float32)
 
     def evaluate(self, state: JobState, seed: ArrayLike, episodes: int = 128) -> jax.Array:
         """The returns of `episodes` greedy episodes, which training never draws."""

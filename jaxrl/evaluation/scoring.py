@@ -147,7 +147,7 @@ def _by_hand(env: Env, key: jax.Array, baseline: str, episodes: int) -> Episodes
             return random_action(key, env, states)
         return env.action_space.sample(key, (episodes,))
 
-    return play_alone(key, env, player, episodes)
+    return play_alone(key, env, lambda k, states, memory: (player(k, states), memory), episodes)
 
 
 @jax.jit

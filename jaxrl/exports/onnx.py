@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from jaxrl.exports.stablehlo import inputs
+from jaxrl.exports.stablehlo import function
 from jaxrl.storage import Policy
 from jaxrl_envs import UsageError
 from jaxrl_envs.spaces import parts
@@ -33,18 +33,20 @@ _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min
 
 
 def serialise(policy: Policy, takes_legal: bool) -> bytes:
-    traced = jax.make_jaxpr(policy.traced_act)(*inputs(policy, takes_legal))
-    names = [f"observations{name}" for name in parts(policy.input_space)] + ["legal"] * takes_legal
+    act, inputs = function(policy, takes_legal)
+    traced = jax.make_jaxpr(act)(*inputs.values())
+    names = [f"observations{name}" for name in parts(policy.input_space)] + [*inputs][1:]
     graph = _Graph(traced.in_avals[0].shape[0], names[0])
-    (actions,) = graph.call(traced, names)
-    graph.nodes.append(helper.make_node("Identity", [actions], ["actions"]))
-    graph.keep_only_what_makes("actions")
-    *given, result = (
+    outputs = dict(zip(["actions", "next_memory"], graph.call(traced, names), strict=False))
+    graph.nodes += [helper.make_node("Identity", [x], [name]) for name, x in outputs.items()]
+    graph.keep_only_what_makes(*outputs)
+    types = [
         helper.make_tensor_value_info(name, _type(value.dtype), ["batch", *value.shape[1:]])
-        for name, value in zip([*names, "actions"], traced.in_avals + traced.out_avals, strict=True)
-    )
+        for name, value in zip([*names, *outputs], traced.in_avals + traced.out_avals, strict=True)
+    ]
+    given, results = types[: len(names)], types[len(names) :]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", given, [result], graph.constants),
+        helper.make_graph(graph.nodes, "policy", given, results, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="jaxrl",
@@ -72,8 +74,8 @@ class _Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), next(self._names)))
         return self.constants[-1].name
 
-    def keep_only_what_makes(self, output: str) -> None:
-        needed = {output}
+    def keep_only_what_makes(self, *outputs: str) -> None:
+        needed = {*outputs}
         for node in reversed(self.nodes):
             if node.output[0] in needed:
                 needed.update(node.input)

@@ -1,5 +1,6 @@
 """A policy as a serialised `jax.export` function, with its weights inside."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,15 +10,19 @@ from jaxrl_envs import numbering
 from jaxrl_envs.spaces import map_parts
 
 
-def inputs(policy: Policy, takes_legal: bool) -> tuple[Any, ...]:
-    """The types of the observations and of any mask, for `policy.traced_act` on any batch."""
-    (batch,) = jax.export.symbolic_shape("batch")
+def function(policy: Policy, takes_legal: bool) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """`policy.traced_act` of only the inputs that it needs, and their types for any batch."""
+    (batch,), agent = jax.export.symbolic_shape("batch"), policy.agent
     seen = map_parts(lambda x: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype), policy.input_space)
-    if not takes_legal:
-        return (seen,)
-    return seen, jax.ShapeDtypeStruct((batch, numbering.size(policy.agent.action_space)), bool)
+    inputs = {"observations": seen}
+    if takes_legal:
+        inputs["legal"] = jax.ShapeDtypeStruct((batch, numbering.size(agent.action_space)), bool)
+    if agent.memory_size:
+        inputs["memory"] = jax.ShapeDtypeStruct((batch, agent.memory_size), "float32")
+    return lambda *given: policy.traced_act(**dict(zip(inputs, given, strict=True))), inputs
 
 
 def serialise(policy: Policy, takes_legal: bool) -> bytes:
-    export = jax.export.export(jax.jit(policy.traced_act), platforms=("cpu", "cuda", "rocm", "tpu"))
-    return bytes(export(*inputs(policy, takes_legal)).serialize())
+    act, inputs = function(policy, takes_legal)
+    export = jax.export.export(jax.jit(act), platforms=("cpu", "cuda", "rocm", "tpu"))
+    return bytes(export(*inputs.values()).serialize())

@@ -13,6 +13,9 @@ from jaxrl_envs import Env, faults
 from jaxrl_envs.batch import reset_each, step_each
 from jaxrl_envs.wrappers import select
 
+# From a key, a batch of states and their memory, to an action for each and the next memory.
+Remembering = Callable[[jax.Array, Any, jax.Array], tuple[jax.Array, jax.Array]]
+
 _STEPS_BETWEEN_CHECKS = 8  # each check of whether to go on makes an accelerator wait for the host
 
 
@@ -27,22 +30,26 @@ class _Games(NamedTuple):
     states: Any
     running: jax.Array  # [episodes]
     so_far: Episodes
+    memory: jax.Array  # [episodes, memory_size]
 
 
-def play_alone(key: jax.Array, env: Env, player: Player, episodes: int) -> Episodes:
+def play_alone(
+    key: jax.Array, env: Env, player: Remembering, episodes: int, memory_size: int = 0
+) -> Episodes:
     """One episode from each of as many copies, so that short ones get no extra say."""
 
     def turn(games: _Games, key: jax.Array) -> tuple[_Games, None]:
         action_key, step_key = jax.random.split(key)
-        actions = player(action_key, games.states)
+        actions, memory = player(action_key, games.states, games.memory)
         step = step_each(step_key, env, games.states, actions)
-        return _after(env, games, games.running, actions, step, step.score), None
+        games = _after(env, games, games.running, actions, step, step.score)
+        return games._replace(memory=memory), None
 
     def turns(key: jax.Array, games: _Games) -> _Games:
         return jax.lax.scan(turn, games, jax.random.split(key, _STEPS_BETWEEN_CHECKS))[0]
 
     reset_key, key = jax.random.split(key)
-    return _finish(key, env, reset_each(reset_key, env, episodes), turns)
+    return _finish(key, env, reset_each(reset_key, env, episodes), turns, memory_size)
 
 
 def play_match(
@@ -80,15 +87,20 @@ def random_openings(key: jax.Array, env: Env, size: int, moves: int) -> Any:
 
 
 def _finish(
-    key: jax.Array, env: Env, states: Any, turns: Callable[[jax.Array, _Games], _Games]
+    key: jax.Array,
+    env: Env,
+    states: Any,
+    turns: Callable[[jax.Array, _Games], _Games],
+    memory_size: int = 0,
 ) -> Episodes:
     size = len(jax.tree.leaves(states)[0])
     zeros = jnp.zeros(size, jnp.int32)
     nothing = Episodes(jnp.float32(zeros), zeros, _measures(env, states), zeros)
+    memory = jnp.zeros((size, memory_size), jnp.float32)
     games, _ = jax.lax.while_loop(
         lambda carry: carry[0].running.any(),
         lambda carry: (turns(jax.random.fold_in(key, carry[1]), carry[0]), carry[1] + 1),
-        (_Games(states, jnp.ones(size, bool), nothing), jnp.uint32(0)),
+        (_Games(states, jnp.ones(size, bool), nothing, memory), jnp.uint32(0)),
     )
     return games.so_far
 
@@ -110,6 +122,7 @@ def _after(
             measures,
             jnp.where(moved, found, so_far),
         ),
+        games.memory,
     )
 
 

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+_LARGEST_LOG_RATIO = 20.0  # a ratio that overflowed would make every gradient NaN
+
 
 def td_loss(values: jax.Array, targets: jax.Array, huber_delta: float | None = None) -> jax.Array:
     """Half the squared error; or, beyond `huber_delta`, linear in it (Mnih et al. 2015)."""
@@ -29,6 +31,22 @@ def actor_loss(values: jax.Array, outputs: jax.Array, saturation_penalty: ArrayL
     """
     chex.assert_shape(outputs, (len(values), None))
     return saturation_penalty * jnp.square(outputs).mean(axis=1) - values
+
+
+def clipped_surrogate(log_ratio: jax.Array, advantages: jax.Array, clip: ArrayLike) -> jax.Array:
+    """PPO's loss (Schulman et al. 2017), from the log of an action's chance now over that then."""
+    chex.assert_equal_shape([log_ratio, advantages])
+    ratio = jnp.exp(jnp.minimum(log_ratio, _LARGEST_LOG_RATIO))
+    return -jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - clip, 1 + clip) * advantages)
+
+
+def clipped_value_loss(
+    values: jax.Array, before: jax.Array, targets: jax.Array, clip: ArrayLike
+) -> jax.Array:
+    """`td_loss`, but with no gain from moving more than `clip` from `before`, unless that is 0."""
+    reach = jnp.where(jnp.asarray(clip) > 0, clip, jnp.inf)
+    held = td_loss(jnp.clip(values, before - reach, before + reach), targets)
+    return jnp.maximum(td_loss(values, targets), held)
 
 
 def search_losses(

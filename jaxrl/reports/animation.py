@@ -31,7 +31,8 @@ def _write(path: Path, member: Member, policy: Policy, episodes: int, steps: int
     stride = math.ceil(pace / _MOST_FRAMES_PER_SECOND - 1e-9)
     milliseconds = round(1000 * stride / pace)
     example = jax.eval_shape(lambda: blank(env.observation_space))
-    if jax.eval_shape(member.agent.action_values, policy.parameters, example) is None:
+    agent = member.agent  # values that depend on a memory have no place on a map
+    if agent.memory_size or jax.eval_shape(agent.action_values, policy.parameters, example) is None:
         with_values = None
 
     frames, durations, before = [], [], None
@@ -59,9 +60,10 @@ def _states(
     taken = 0
     for episode in range(episodes):
         state, done = jax.device_get(_reset(member, episode)), False
+        memory = policy.blank_memory(1)
         while not done:
             yield state, False
-            step = jax.device_get(_step(member, policy.parameters, state, taken))
+            step, memory = jax.device_get(_step(member, policy.parameters, state, memory, taken))
             taken += 1
             state, done = step.state, step.terminated or step.truncated or taken == steps
         yield state, True
@@ -79,8 +81,11 @@ def _reset(member: Member, episode: jax.Array) -> Any:
 
 
 @jax.jit
-def _step(member: Member, parameters: Any, state: Any, taken: jax.Array) -> Step:
+def _step(
+    member: Member, parameters: Any, state: Any, memory: jax.Array, taken: jax.Array
+) -> tuple[Step, jax.Array]:
     action_key, step_key = (member.key(Stream.TESTING, use, taken) for use in (2, 1))
     states = jax.tree.map(lambda x: x[None], state)
-    action = member.agent.choose_actions(action_key, parameters, member.env, states)[0]
-    return member.env.step(step_key, state, action).completed()
+    agent, env, _ = member
+    actions, memory = agent.choose_remembering(parameters, env, action_key, states, memory)
+    return env.step(step_key, state, actions[0]).completed(), memory

@@ -32,13 +32,14 @@ class Policy:
     env_steps: int  # the environment steps that it was trained for
     encoder: FrozenEncoder | None = None  # the pretrained encoder in front of it, if any
 
-    def act(self, observations: Any, legal: Any = None) -> Any:
+    def act(self, observations: Any, legal: Any = None, memory: Any = None) -> Any:
         """An action for each of a batch of observations, among those that `legal` marks.
 
+        A recurrent policy needs its `memory`, and gives the actions together with the next one.
         Under `jit` or `vmap` it gives a JAX array, and takes any leading axes or none.
         """
-        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((observations, legal))):
-            return self.traced_act(observations, legal)
+        if _is_traced(observations, legal, memory):
+            return self.traced_act(observations, legal, memory)
         batch, mask = self._checked(observations), legal
         if legal is not None and numbering.size(self.agent.action_space) < np.inf:
             mask = acting.as_mask(
@@ -48,12 +49,19 @@ class Policy:
                 raise UsageError(
                     f"legal must be of shape {list(mask.shape)}, with a true in every row."
                 )
-        actions = _act(*self._on_device, batch, mask)
-        return actions if isinstance(actions, jax.core.Tracer) else np.array(actions)
+        memory = None if memory is None else np.asarray(memory, np.float32)
+        results = _act(*self._on_device, batch, mask, memory)
+        return results if _is_traced(results) else jax.tree.map(np.array, results)
 
-    def action_values(self, observations: Any) -> np.ndarray:
+    def blank_memory(self, *leading: int) -> np.ndarray:
+        """The memory at the start of an episode, for observations with these leading axes."""
+        return np.zeros((*leading, self.agent.memory_size), np.float32)
+
+    def action_values(self, observations: Any, memory: Any = None) -> np.ndarray:
         """Each action's value, as [batch, actions], if the agent learns such values."""
-        values = _action_values(self.exact_agent, self.parameters, self._checked(observations))
+        batch = self._checked(observations)
+        memory = acting.as_memory(self.agent, memory, jax.tree.leaves(batch)[0].shape[:1])
+        values = _action_values(self.exact_agent, self.parameters, batch, memory)
         if values is None:
             raise UsageError(f"{type(self.agent).__name__} has no action values.")
         return np.array(values)
@@ -78,13 +86,13 @@ class Policy:
             self.agent.replace(bfloat16=False) if "bfloat16" in self.agent.names() else self.agent
         )
 
-    def traced_act(self, observations: Any, legal: Any = None) -> jax.Array:
+    def traced_act(self, observations: Any, legal: Any = None, memory: Any = None) -> Any:
         """`act` as JAX traces it, which the exports are made of too."""
         parameters, encoder = jax.tree.map(jnp.asarray, (self.parameters, self.encoder))
         with jax.default_matmul_precision("highest"):
             if encoder and np.shape(observations)[-3:] == encoder.frame_shape:
                 observations = encoder(jnp.asarray(observations))
-            return acting.act(self.exact_agent, parameters, observations, legal)
+            return acting.act(self.exact_agent, parameters, observations, legal, memory)
 
     @functools.cached_property
     def _on_device(self) -> tuple[Any, list[jax.Array]]:
@@ -130,6 +138,10 @@ class Policy:
         return f"<Policy of {type(self.agent).__name__} after {self.env_steps:,} steps>"
 
 
+def _is_traced(*trees: Any) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(trees))
+
+
 def _checked(observations: ArrayLike, space: ArraySpace, name: str = "") -> np.ndarray:
     batch = np.asarray(observations)
     if batch.ndim == 0 or batch.shape[1:] != space.shape:
@@ -155,15 +167,17 @@ _encode = jax.jit(jax.default_matmul_precision("highest")(FrozenEncoder.__call__
 
 @jax.jit(static_argnums=0)
 @jax.default_matmul_precision("highest")
-def _act(structure: Any, leaves: list[jax.Array], observations: jax.Array, legal: Any) -> jax.Array:
+def _act(
+    structure: Any, leaves: list[jax.Array], observations: Any, legal: Any, memory: Any
+) -> Any:
     agent, parameters = structure.unflatten(leaves)
-    return acting.act(agent, parameters, observations, legal)
+    return acting.act(agent, parameters, observations, legal, memory)
 
 
 @jax.jit
 @jax.default_matmul_precision("highest")
-def _action_values(agent: Agent, parameters: Any, observations: jax.Array) -> jax.Array | None:
-    return agent.action_values(parameters, observations)
+def _action_values(agent: Agent, parameters: Any, observations: Any, memory: Any) -> Any:
+    return agent.action_values(parameters, agent.perceive(parameters, memory, observations)[0])
 
 
 def write_policies(path: Path, agent: Agent, policies: Any, env_steps: int) -> None:
