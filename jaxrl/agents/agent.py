@@ -170,13 +170,19 @@ class Agent(Settings):
         if self.is_fused:
             support.require_settings(self.values(), env.observation_space)
 
+    def require_one_return(self, env: Env) -> None:
+        """Raise a `UsageError` if players take turns in `env`, and each has rewards of its own."""
+        if env.own_rewards and env.num_players > 1:
+            name = type(self).__name__
+            raise UsageError(f"{name} cannot follow players with rewards of their own. Try dqn.")
+
     def require_discrete_actions(self, env: Env) -> None:
         """Raise a `UsageError` if the actions of `env` are continuous. Call it from `check`."""
         space, names = env.action_space, [type(x).__name__ for x in (self, env.unwrapped)]
         if np.issubdtype(space.dtype, np.floating):
             raise UsageError(
                 f"{names[0]} needs discrete actions, but those of {names[1]} are continuous. "
-                "Try ddpg."
+                "Try ddpg or ppo."
             )
         if not isinstance(space, Discrete) and numbering.size(space) > MAX_ACTIONS:
             raise UsageError(

@@ -242,7 +242,7 @@ class PPO(Agent):
                 f"limit is {MAX_ACTIONS:,}."
             )
         super().check(env)
-        epochs.require_one_return("ppo", env)
+        self.require_one_return(env)
         self.trunk.extractor.check(self.history)
 
     def shard(self, shards: int) -> Self:

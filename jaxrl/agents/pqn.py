@@ -158,7 +158,7 @@ class PQN(Agent):
     def check(self, env: Env) -> None:
         self.require_discrete_actions(env)
         super().check(env)
-        epochs.require_one_return("pqn", env)
+        self.require_one_return(env)
         self.trunk.extractor.check(self.history)
 
     def shard(self, shards: int) -> Self:

@@ -35,8 +35,7 @@ class QLearning(Agent):
                 f"q_learning needs discrete observations, and a row for each, but those of "
                 f"{type(env.unwrapped).__name__} are too many for a table. Try dqn."
             )
-        if env.own_rewards and env.num_players > 1:
-            raise UsageError("q_learning cannot follow players with rewards of their own. Try dqn.")
+        self.require_one_return(env)
         self.require_discrete_actions(env)
         super().check(env)
 

@@ -10,7 +10,7 @@ from jaxrl.learning import loops, optimizer
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
 from jaxrl.replay.table import take
-from jaxrl_envs import Env, UsageError, count
+from jaxrl_envs import UsageError, count
 from jaxrl_envs.settings import Settings
 
 
@@ -75,8 +75,3 @@ def require_equal_minibatches(agent: Any) -> None:
             f"{name}, which is {size:,} on each shard, is no multiple of minibatches = "
             f"{agent.minibatches}."
         )
-
-
-def require_one_return(name: str, env: Env) -> None:
-    if env.own_rewards and env.num_players > 1:
-        raise UsageError(f"{name} cannot follow players with rewards of their own. Try dqn.")

@@ -103,9 +103,12 @@ class SmoothShop(Shop):
 
 NETWORK = {"hidden": [32], "batch_size": 32, "updates": 4, "replay_capacity": 1024}
 REPLAY = NETWORK | {"learning_rate": 0.02, "n_step": 1, "frame_stack": 2, "channel_axis": "last"}
+ON_POLICY = {"hidden": [32], "learning_rate": 0.02, "minibatches": 1, "epochs": 2}
 CASES = {
     "q_learning": (CountedShop, {}),
     "dqn": (Shop, REPLAY),
+    "pqn": (Shop, ON_POLICY),
+    "ppo": (Shop, ON_POLICY | {"shared_network": True, "entropy_weight": 0.05}),
     "ddpg": (SmoothShop, REPLAY),
     "alphazero": (Shop, NETWORK | {"learning_rate": 0.02, "simulations": 6, "eval_simulations": 0}),
 }

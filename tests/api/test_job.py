@@ -19,6 +19,8 @@ FRAMES = {"total_steps": 16, "updates": 2, "batch_size": 4, "env.image_height": 
 EVERY_AGENT = {
     "q_learning": ("gridworld", SMALL),
     "dqn": ("cartpole", TINY),
+    "pqn": ("cartpole", SMALL | {"hidden": [8], "recurrent": 4}),
+    "ppo": ("pendulum", SMALL | {"hidden": [8]}),
     "ddpg": ("pendulum", TINY | {"warmup_steps": 64}),
     "alphazero": ("tic_tac_toe", SMALL | SEARCH | {"replay_capacity": 64}),
     "supervised": ("lane", FRAMES | {"conv": [[4, 4, 4]], "eval_episodes": 2}),

@@ -39,6 +39,8 @@ PAIRS = [
     ("dqn", "gridworld", "default", 1),
     ("dqn", "cartpole", "default", 3),
     ("dqn", "deeptraffic", "eleven", 3),
+    ("pqn", "cartpole", "default", 3),
+    ("ppo", "pendulum", "default", 1),
     ("ddpg", "cartpole_continuous", "default", 1),
     ("ddpg", "pendulum", "pixels", 1),
     ("ddpg", "pendulum", "paper", 3),
