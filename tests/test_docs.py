@@ -17,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 QUICK = ["environments.md", "extending.md", "export.md", "jobs.md", "settings.md", "spaces.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md", "libraries.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
-LONG += ["tutorial.md", "migrating.md", "sweeps.md"]
+LONG += ["tutorial.md", "migrating.md", "sweeps.md", "host.md"]
 # These need a cluster or a GPU, or are run by test_experiments.py, or have no examples.
 OTHERS = ["scale.md", "experiments.md", "performance.md", "fused.md"]
 OTHERS += ["architecture.md", "glossary.md", "api.md"]

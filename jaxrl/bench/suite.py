@@ -11,7 +11,7 @@ from jaxrl.bench.searching import RULES, time_search
 from jaxrl.bench.stepping import time_environment
 from jaxrl.bench.timing import Timing
 
-VERSION = 1  # raise it whenever a row's work changes, through a preset too
+VERSION = 2  # raise it whenever a row's work changes, through a preset too
 
 
 class Workload(NamedTuple):

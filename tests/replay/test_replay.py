@@ -196,7 +196,7 @@ def test_frames_are_put_back_together_exactly(shape, n_step, env, expected):
     count = 6 * replay.rollouts + 9
     steps = [
         field[: count * replay.rollout_steps, : replay.num_envs]
-        for field in jax.device_get(played(env))
+        for field in jax.tree.leaves(jax.device_get(played(env)))
     ]
     rollouts = zip(*(np.split(field, count) for field in steps), strict=True)
     hold_against_a_deque(replay, [Transition(*r) for r in rollouts], n_step, lambda s: s.action)
