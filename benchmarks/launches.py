@@ -44,6 +44,7 @@ def cases() -> dict[str, Case]:
     for algorithm in ALGORITHMS:
         for environment, named in presets.tables(algorithm).items():
             environment = "pendulum" if environment == "any" else environment
+            environment = environment.replace("*", "breakout")  # one of MinAtar's games
             for name in named:
                 title = f"{algorithm} {environment} {name}".removesuffix(" default")
                 found[title] = Case(algorithm, environment, {"preset": name})

@@ -59,6 +59,7 @@ class Task(NamedTuple):
     remark: Callable[[jaxrl.Run], str] = lambda run: ""
 
 
+_SHORT = {"total_steps": 204_800}
 TASKS = {
     "q_learning": Task("q_learning", "gridworld", {"seeds": 20}, gridworld_value),
     "gridworld": Task("dqn", "gridworld", {"seeds": 20}, gridworld_value),
@@ -69,6 +70,27 @@ TASKS = {
     "acrobot": Task("dqn", "gymnax:Acrobot-v1", {"seeds": 4}),
     "mountain_car": Task("ddpg", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
     "breakout": Task("dqn", "gymnax:Breakout-MinAtar", {}),
+    **{
+        game.lower(): Task("pqn", f"gymnax:{game}-MinAtar", {"seeds": 3})
+        for game in ("Asterix", "Freeway", "SpaceInvaders", "Seaquest")
+    },
+    **{
+        f"{algorithm}_{name}": Task(algorithm, environment, {"seeds": seeds} | settings)
+        for algorithm in ("ppo", "pqn")
+        for name, environment, seeds, settings in (
+            ("cartpole", "cartpole", 20, {}),
+            ("acrobot", "gymnax:Acrobot-v1", 4, {}),
+            ("mountain_car", "gymnax:MountainCar-v0", 4, {}),
+            ("chain", "gymnax:MemoryChain-bsuite", 4, _SHORT | {"recurrent": 16}),
+            ("chain_forgetting", "gymnax:MemoryChain-bsuite", 4, _SHORT),
+        )
+    },
+    "ppo_pendulum": Task("ppo", "pendulum", {"seeds": 20}),
+    "ppo_pushed_car": Task("ppo", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
+    "ppo_no_speeds": Task("ppo", "cartpole", {"preset": "memory", "seeds": 20}),
+    "ppo_no_speeds_forgetting": Task(
+        "ppo", "cartpole", {"preset": "memory", "seeds": 20, "recurrent": 0}
+    ),
     "inverted_pendulum": Task("ddpg", "brax:inverted_pendulum", {"seeds": 2}),
     "halfcheetah": Task("ddpg", "brax:halfcheetah", {}, forward_speed),
 }
@@ -81,7 +103,11 @@ def main(names: list[str]) -> None:
         began = time.perf_counter()
         run = jaxrl.train(algorithm, environment, seed=100, progress=False, **settings)
         seconds, returns = time.perf_counter() - began, run.returns
-        preset = f" --preset {settings['preset']}" if "preset" in settings else ""
+        given = "".join(
+            f" --preset {value}" if key == "preset" else f" {key}={value}"
+            for key, value in settings.items()
+            if key != "seeds"
+        )
         cells = (
             len(returns),
             f"{returns.mean():.4g}",
@@ -90,7 +116,7 @@ def main(names: list[str]) -> None:
             remark(run),
         )
         print(
-            f"| `{algorithm} {environment}{preset}` |", *(f"{cell} |" for cell in cells), flush=True
+            f"| `{algorithm} {environment}{given}` |", *(f"{cell} |" for cell in cells), flush=True
         )
 
 

@@ -144,6 +144,11 @@ def alphazero(folder):
     }
 
 
+def minatar(folder):
+    dqn, pqn = (stored(folder, f"{agent}-Breakout").returns[0] for agent in ("DQN", "PQN"))
+    return {"PQN keeps up": (pqn - dqn) / 80}
+
+
 def lane_representations(folder):
     supervised, vae = (
         jaxrl.evaluate(stored(folder, f"{route}-100"), episodes=2, seed=100)["progress_mps"]

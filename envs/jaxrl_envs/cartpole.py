@@ -87,6 +87,20 @@ class _Apparatus(StateOrPixels):
 class CartPole(_Apparatus):
     """Push a cart left or right to keep a pole upright; Gymnasium's CartPole-v1."""
 
+    hide_speeds: bool = fixed(False, "Observe only position and angle, so that it takes a memory.")
+
+    @property
+    def state_space(self) -> Box:
+        low, high = super().state_space.bounds()
+        return Box(low[:: self._stride], high[:: self._stride])
+
+    @property
+    def _stride(self) -> int:
+        return 2 if self.hide_speeds else 1
+
+    def measure(self, state: CartPoleState) -> jax.Array:
+        return jnp.stack(state[:: self._stride])
+
     @property
     def action_space(self) -> Discrete:
         return Discrete(2)

@@ -73,7 +73,9 @@ class PPO(Agent):
     entropy_weight: float = number(0.003, "The weight of the policy's entropy.", ge=0)
     normalize_advantages: bool = fixed(True, "By their mean and variance in each rollout.")
     normalize_rewards: bool = fixed(True, "By the running spread of their discounted sums.")
-    initial_std: float = number(0.6, "Of continuous actions, where their half-range is 1.", gt=0)
+    initial_std: float = number(
+        0.0, "Of continuous actions, whose half-range is 1; 0 is 2 / √(their number).", ge=0
+    )
     shared_network: bool = fixed(False, "One MLP gives both the policy and the value.")
 
     history: History = pydantic.Field(default=History(), exclude=True)

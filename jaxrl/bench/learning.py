@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.agents.ddpg import DDPG
-from jaxrl.agents.dqn import DQN
 from jaxrl.api.training import train
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.census import census
@@ -23,7 +21,7 @@ SIZES = (
     *("algorithm", "environment", "total_steps", "seeds", "shards", "members_per_device"),
     *("num_envs", "rollout_steps", "updates", "batch_size", "replay_capacity", "n_step"),
     *("network", "conv", "hidden", "layer_norm", "optimizer", "search", "simulations"),
-    *("bfloat16", "fused", "deterministic_gpu"),
+    *("bfloat16", "fused", "deterministic_gpu", "epochs", "minibatches", "recurrent"),
 )
 _TRACED_ITERATIONS = 3
 
@@ -72,6 +70,6 @@ def _plain_iteration(run: Run) -> Any:
 def _sizes(run: Run) -> dict[str, Any]:
     agent = run.population.base.agent
     sizes = {name: run.config[name] for name in SIZES if name in run.config}
-    if isinstance(agent, DQN | DDPG) and isinstance(agent.extractor, FeatureExtractor):
-        sizes["conv"] = agent.extractor.torso.layers  # in place of `auto`
+    if isinstance(extractor := getattr(agent, "extractor", None), FeatureExtractor):
+        sizes["conv"] = extractor.torso.layers  # in place of `auto`
     return sizes | {"updates_per_step": agent.updates_per_iteration / agent.steps_per_iteration}

@@ -29,6 +29,7 @@ class Workload(NamedTuple):
 def workloads() -> Iterator[Workload]:
     """What is most often cited comes first, in case the suite is stopped."""
     yield from _solving()
+    yield from _baselines()
     yield from _fused()
     yield from _environments()
     yield from _searches()
@@ -50,6 +51,19 @@ def _solving() -> Iterator[Workload]:
         ("alphazero", "tic_tac_toe", 0.88, False),
     ):
         yield Workload(f"solve {environment}", _training(algorithm, environment), quick, solved)
+
+
+def _baselines() -> Iterator[Workload]:
+    """Whole presets of the other agents, on the same two tasks."""
+    for algorithm, environment, preset in (
+        ("pqn", "cartpole", "default"),
+        ("ppo", "cartpole", "default"),
+        ("ppo", "cartpole", "memory"),
+        ("ppo", "pendulum", "default"),
+    ):
+        name = f"solve {environment}, {algorithm} {preset}".removesuffix(" default")
+        measure = _training(algorithm, environment, preset=preset)
+        yield Workload(name, measure, learned={"cartpole": 475, "pendulum": -200}[environment])
 
 
 def _fused() -> Iterator[Workload]:

@@ -58,7 +58,9 @@ def test_rewards_are_divided_by_the_spread_of_their_discounted_sums():
             sums = seen[-1] * ~ended
     assert scale.apply(1.0) == pytest.approx(1 / np.std(seen), rel=1e-5)
     for steady, wanted in ((1000, 10), (0, 0)):
-        steps = steps._replace(reward=np.full((5, 6), steady, "f"), terminated=np.ones((5, 6), bool))
+        steps = steps._replace(
+            reward=np.full((5, 6), steady, "f"), terminated=np.ones((5, 6), bool)
+        )
         assert update(scale.init(6), steps).apply(steady) == pytest.approx(wanted)
 
 

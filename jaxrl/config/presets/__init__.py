@@ -1,5 +1,6 @@
 """Tuned settings: a file for each algorithm, with a table [ENVIRONMENT.NAME] for each preset."""
 
+import fnmatch
 import importlib.resources
 import tomllib
 from collections.abc import Mapping
@@ -31,10 +32,10 @@ def get(
     its sizes are multiplied by, to fill an accelerator. An environment on the host has a `family`.
     """
     found, name = tables(algorithm), name.lower()
-    own, beneath = found.get(environment.lower(), {}), {}
+    own, beneath = _matching(found, environment), {}
     if family:
         hosted, beneath = on_host(algorithm), _read("host")["any"][f"{family}:*"]
-        own = hosted.get(environment.lower()) or hosted.get(f"{family}:*", {})
+        own = _matching(hosted, environment) or hosted.get(f"{family}:*", {})
     general = {
         name: _on(own.get("default", {}), each) for name, each in found.get("any", {}).items()
     }
@@ -48,6 +49,13 @@ def get(
             if name == "default" and (value.lower() if isinstance(value, str) else value) != usual:
                 name = other
     return beneath | presets[name]
+
+
+def _matching(tables: dict[str, dict[str, Any]], environment: str) -> dict[str, Any]:
+    """An environment's own presets, or else those of a pattern, in which `*` stands for any text."""
+    name = environment.lower()
+    matches = (presets for key, presets in tables.items() if fnmatch.fnmatchcase(name, key))
+    return tables.get(name) or next(matches, {})
 
 
 def _read(name: str) -> dict[str, Any]:
