@@ -69,10 +69,10 @@ TASKS = {
     "pixels": Task("ddpg", "pendulum", {"preset": "pixels", "seeds": 2}),
     "acrobot": Task("dqn", "gymnax:Acrobot-v1", {"seeds": 4}),
     "mountain_car": Task("ddpg", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
-    "breakout": Task("dqn", "gymnax:Breakout-MinAtar", {}),
+    "dqn_breakout": Task("dqn", "gymnax:Breakout-MinAtar", {}),
     **{
         game.lower(): Task("pqn", f"gymnax:{game}-MinAtar", {"seeds": 3})
-        for game in ("Asterix", "Freeway", "SpaceInvaders", "Seaquest")
+        for game in ("Asterix", "Breakout", "Freeway", "SpaceInvaders", "Seaquest")
     },
     **{
         f"{algorithm}_{name}": Task(algorithm, environment, {"seeds": seeds} | settings)

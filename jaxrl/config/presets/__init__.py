@@ -52,7 +52,7 @@ def get(
 
 
 def _matching(tables: dict[str, dict[str, Any]], environment: str) -> dict[str, Any]:
-    """An environment's own presets, or else those of a pattern, in which `*` stands for any text."""
+    """An environment's own presets, or else those of a pattern in which `*` is any text."""
     name = environment.lower()
     matches = (presets for key, presets in tables.items() if fnmatch.fnmatchcase(name, key))
     return tables.get(name) or next(matches, {})
