@@ -4,6 +4,8 @@ ALGORITHMS = {
     "q_learning": "jaxrl.agents.tabular:QLearning",
     "dqn": "jaxrl.agents.dqn:DQN",
     "ddpg": "jaxrl.agents.ddpg:DDPG",
+    "td3": "jaxrl.agents.ddpg:td3",
+    "sac": "jaxrl.agents.sac:SAC",
     "alphazero": "jaxrl.agents.alphazero:AlphaZero",
     "supervised": "jaxrl.pretraining.supervised:Supervised",
     "vae": "jaxrl.pretraining.vae:VAE",

@@ -9,80 +9,40 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import optax
 import pydantic
 
 from jaxrl.agents.agent import Agent, Clock
 from jaxrl.kernels import fused, support
-from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles, updates
+from jaxrl.learning import actor_critic, exploration, losses, returns, schedules, updates
+from jaxrl.learning.actor_critic import ActorCritic, Extras, Learner, Networks, State
+from jaxrl.learning.categorical import CategoricalSettings
 from jaxrl.learning.loops import Metrics
-from jaxrl.learning.packing import Packed
-from jaxrl.learning.updates import Cycle, Update
-from jaxrl.networks.actor_critic import ActorCriticSettings, Head, Heads
+from jaxrl.learning.updates import Cycle
+from jaxrl.networks.actor_critic import ActorCriticSettings, Heads, require_bounded_actions
 from jaxrl.networks.dictionaries import Extractor, extractor_for
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
-from jaxrl.replay.table import Columns
-from jaxrl_envs import Batch, Box, Env, UsageError, count, fixed, group, number
+from jaxrl_envs import Batch, Box, Env, count, fixed, group, number
 from jaxrl_envs.history import History, history
 
 Drawn = tuple[Sample, jax.Array]  # with the noise on its target's action
-Extras = tuple[Any, Metrics]  # batch normalisation's next statistics, and the metrics
 
 
-class Networks(NamedTuple):
-    torso: Any  # for images; the critics train it, and the actor reads it too
-    actor: Head
-    critics: tuple[Head, ...]
-
-
-class ActorCritic(NamedTuple):
+class Policy(NamedTuple):
     """The critics are here only so that `init_from` does not start with ignorant ones."""
 
     networks: Networks
     normaliser: Normaliser | None
 
 
-class Weights(NamedTuple):
-    """`Networks`, packed for their two optimisers."""
-
-    actor: Packed
-    critics: Packed  # the torso's too
-    actor_statistics: Any
-    critic_statistics: tuple[Any, ...]
-
-    def unpack(self) -> Networks:
-        torso, critics = self.critics.unpack()
-        actor = Head(self.actor.unpack(), self.actor_statistics)
-        return Networks(torso, actor, tuple(map(Head, critics, self.critic_statistics)))
-
-
-class Learner(NamedTuple):
-    online: Weights
-    target: Weights | None
-    actor_optimizer: Any
-    critic_optimizer: Any
-
-
-class State(NamedTuple):
-    learner: Learner
-    normaliser: Normaliser | None
-    replay: Columns
-    explorer: jax.Array  # [num_envs, action_size] each environment's noise
-
-
-class CriticOptimizerSettings(optimizer.OptimizerSettings):
-    learning_rate: float = number(5e-3, "The critics' learning rate at the start.", ge=0)
-
-
 class DDPG(Agent):
-    """Deep deterministic policy gradient, for continuous actions; TD3 by its settings."""
+    """Deep deterministic policy gradient, for continuous actions."""
 
     num_envs: int = count(128, "Environments stepped together.")
-    optimizing: CriticOptimizerSettings = group()
+    optimizing: actor_critic.CriticOptimizerSettings = group()
     sampling: ReplaySettings = group()
     architecture: ActorCriticSettings = group()
+    distribution: CategoricalSettings = group()
     fused: bool = support.FUSED
 
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
@@ -107,11 +67,8 @@ class DDPG(Agent):
     sharded_capacities: ClassVar[tuple[str, ...]] = ("replay_capacity",)
 
     def init(self, key: jax.Array) -> State:
-        torso_key, actor_key, *critic_keys = jax.random.split(key, 2 + self.critics)
-        torso, example = self.extractor.init(torso_key)
-        critics = tuple(self.heads.init_critic(key, example) for key in critic_keys)
         return State(
-            self.learner_of(Networks(torso, self.heads.init_actor(actor_key, example), critics)),
+            self.learner_of(self.model.init(key, self.critics)),
             self.extractor.init_normaliser(),
             self.buffer.storage.empty(),
             jnp.zeros((self.num_envs, self.heads.action_size), jnp.float32),
@@ -156,18 +113,13 @@ class DDPG(Agent):
 
         The actor goes first. The critics then read nothing that it writes, and can run beside it.
         """
-        actor = Update(
-            lambda learner: (learner.online.actor, learner.actor_optimizer),
-            functools.partial(self.actor_gradient, clock),
-            functools.partial(self.update_actor, self.actor_lr_scale * rate),
+        actor = self.model.actor_update(
+            functools.partial(self.actor_gradient, clock), self.actor_lr_scale * rate
         )
-        critics = Update(
-            lambda learner: (learner.online.critics, learner.critic_optimizer),
-            functools.partial(self.critics_gradient, clock),
-            functools.partial(self.update_critics, rate),
-            self.policy_delay,
+        critics = self.model.critics_update(
+            functools.partial(self.critics_gradient, clock), rate, self.policy_delay
         )
-        cycle = Cycle((actor, critics), self.move_targets)
+        cycle = Cycle((actor, critics), functools.partial(actor_critic.move_targets, self.tau))
         if self.fused:
             return fused.repeat(cycle, learner, batches)
         return updates.repeat(cycle, learner, batches, clock.mean)
@@ -178,56 +130,22 @@ class DDPG(Agent):
 
         def actor_loss(params: Any) -> tuple[jax.Array, Extras]:
             outputs, statistics = self.heads.actor(actor._replace(params=params), features, mean)
-            (values,), _ = self.heads.critics(critics[:1], features, jnp.tanh(outputs), mean)
-            each = losses.actor_loss(values, outputs, self.saturation_penalty)
+            judged, _ = self.heads.critics(critics[:1], features, jnp.tanh(outputs), mean)
+            each = losses.actor_loss(self.model.values(judged)[0], outputs, self.saturation_penalty)
             loss = losses.batch_mean(each, batch.has_target)
             return loss, (statistics, {"actor_loss": loss})
 
         return jax.grad(actor_loss, has_aux=True)(actor.params)
 
-    def update_actor(
-        self, rate: jax.Array, learner: Learner, gradient: Packed, extras: Extras
-    ) -> tuple[Learner, Metrics]:
-        params, moments, _ = optimizer.step(
-            self.optimizing, rate, learner.online.actor, learner.actor_optimizer, gradient
-        )
-        weights = learner.online._replace(actor=params, actor_statistics=extras[0])
-        return learner._replace(online=weights, actor_optimizer=moments), extras[1]
-
     def critics_gradient(self, clock: Clock, learner: Learner, drawn: Drawn) -> tuple[Any, Extras]:
         weights, batch = learner.online, drawn[0]
         targets = self.targets(clock, (learner.target or weights).unpack(), *drawn)
-
-        def td_loss(params: Any) -> tuple[jax.Array, Extras]:
-            features = self.extractor.apply(params[0], batch.observation)
-            critics = tuple(map(Head, params[1], weights.critic_statistics))
-            actions = self.heads.to_unit(batch.action)
-            values, statistics = self.heads.critics(critics, features, actions, clock.mean)
-            loss = losses.batch_mean(losses.critics_loss(values, targets), batch.has_target)
-            return loss, (statistics, {"loss": loss, "q_mean": values[0].mean()})
-
+        gradient, extras = self.model.critics_gradient(weights, batch, targets, clock.mean)
         params = weights.critics.unpack()
-        gradient, extras = jax.grad(td_loss, has_aux=True)(params)
         gradient = jax.tree.map(
             lambda g, w: g + self.critic_l2 * w if w.ndim > 1 else g, gradient, params
         )
         return gradient, extras
-
-    def update_critics(
-        self, rate: jax.Array, learner: Learner, gradient: Packed, extras: Extras
-    ) -> tuple[Learner, Metrics]:
-        params, moments, norm = optimizer.step(
-            self.optimizing, rate, learner.online.critics, learner.critic_optimizer, gradient
-        )
-        weights = learner.online._replace(critics=params, critic_statistics=extras[0])
-        learner = learner._replace(online=weights, critic_optimizer=moments)
-        return learner, extras[1] | {"grad_norm": norm}
-
-    def move_targets(self, learner: Learner) -> Learner:
-        online, target = learner.online, learner.target
-        return learner._replace(
-            target=target and optax.incremental_update(online, target, self.tau)
-        )
 
     def targets(self, clock: Clock, target: Networks, batch: Sample, noise: jax.Array) -> jax.Array:
         """Batch normalisation uses the batch's statistics, as in the values that are trained.
@@ -237,38 +155,32 @@ class DDPG(Agent):
         features = self.extractor.apply(target.torso, batch.next_observation)
         outputs, _ = self.heads.actor(target.actor, features, clock.mean)
         actions = returns.smoothed(jnp.tanh(outputs), noise, self.target_noise_clip)
-        values, _ = self.heads.critics(target.critics, features, actions, clock.mean)
-        return returns.td_target(batch.reward, batch.discount, values.min(axis=0))
+        outputs, _ = self.heads.critics(target.critics, features, actions, clock.mean)
+        return self.model.targets(batch.reward, batch.discount, outputs)
 
     # The policy
 
-    def unit_actions(self, policy: ActorCritic, observations: Any) -> jax.Array:
-        def forward(normalised: jax.Array) -> jax.Array:
-            features = self.extractor.apply(policy.networks.torso, normalised)
-            return jnp.tanh(self.heads.actor(policy.networks.actor, features)[0])
+    def unit_actions(self, policy: Policy, observations: Any) -> jax.Array:
+        return jnp.tanh(self.model.actor_outputs(policy.networks, policy.normaliser, observations))
 
-        normalised = self.extractor.normalise(policy.normaliser, observations)
-        return tiles.each(forward, normalised, self.extractor.width)
-
-    def act(self, policy: ActorCritic, observations: Any) -> jax.Array:
+    def act(self, policy: Policy, observations: Any) -> jax.Array:
         return self.heads.to_bounds(self.unit_actions(policy, observations))
 
-    def policy(self, state: State) -> ActorCritic:
-        return ActorCritic(state.learner.online.unpack(), state.normaliser)
+    def policy(self, state: State) -> Policy:
+        return Policy(state.learner.online.unpack(), state.normaliser)
 
-    def with_policy(self, state: State, policy: ActorCritic) -> State:
+    def with_policy(self, state: State, policy: Policy) -> State:
         learner = self.learner_of(policy.networks)
         return state._replace(learner=learner, normaliser=policy.normaliser)
 
     def learner_of(self, networks: Networks) -> Learner:
-        torso, actor, critics = networks
-        params, statistics = zip(*critics, strict=True)
-        packed = [optimizer.pack(self.optimizing, x) for x in (actor.params, (torso, params))]
-        online = Weights(packed[0], packed[1], actor.statistics, statistics)
-        moments = (optimizer.init(self.optimizing, x) for x in packed)
-        return Learner(online, online if self.target_network else None, *moments)
+        return self.model.learner_of(networks, self.target_network)
 
     # Its parts and sizes
+
+    @property
+    def model(self) -> ActorCritic:
+        return ActorCritic(self.extractor, self.heads, self.optimizing, self.distribution)
 
     @property
     def extractor(self) -> Extractor:
@@ -277,7 +189,7 @@ class DDPG(Agent):
     @property
     def heads(self) -> Heads:
         assert isinstance(self.action_space, Box)
-        return Heads(self.architecture, self.action_space)
+        return Heads(self.architecture, self.action_space, self.distribution.atoms)
 
     @property
     def buffer(self) -> ReplayBuffer:
@@ -305,20 +217,16 @@ class DDPG(Agent):
         return super().for_env(env).replace(history=history(env))
 
     def check(self, env: Env) -> None:
-        space, name = env.action_space, type(env.unwrapped).__name__
-        if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
-            raise UsageError(
-                f"ddpg needs continuous actions, but those of {name} are discrete. Try dqn."
-            )
-        if not np.isfinite(space.bounds()).all():
-            raise UsageError(f"ddpg needs bounds on the actions, but {name} has {space}.")
+        require_bounded_actions(env)
         super().check(env)
         self.extractor.check(self.history)
 
     @pydantic.model_validator(mode="after")
     def _has_whole_cycles(self) -> Self:
-        if (steps := self.sampling.updates) % self.policy_delay:
-            raise ValueError(
-                f"updates = {steps} is no multiple of policy_delay = {self.policy_delay}."
-            )
+        actor_critic.require_whole_cycles(self.sampling.updates, self.policy_delay)
         return self
+
+
+def td3() -> DDPG:
+    """Twin delayed DDPG: DDPG with two critics, a delayed actor and noisy targets."""
+    return DDPG(critics=2, policy_delay=2, target_noise=0.2, noise="gaussian")

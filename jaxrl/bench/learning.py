@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.sac import SAC
 from jaxrl.api.training import train
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.census import census
@@ -72,6 +73,6 @@ def _plain_iteration(run: Run) -> Any:
 def _sizes(run: Run) -> dict[str, Any]:
     agent = run.population.base.agent
     sizes = {name: run.config[name] for name in SIZES if name in run.config}
-    if isinstance(agent, DQN | DDPG) and isinstance(agent.extractor, FeatureExtractor):
+    if isinstance(agent, DQN | DDPG | SAC) and isinstance(agent.extractor, FeatureExtractor):
         sizes["conv"] = agent.extractor.torso.layers  # in place of `auto`
     return sizes | {"updates_per_step": agent.updates_per_iteration / agent.steps_per_iteration}

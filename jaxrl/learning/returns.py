@@ -31,6 +31,13 @@ def next_value(
     return of_actions(values, short_axes.argmax(chooser.T))
 
 
+def of_lowest(values: jax.Array, outputs: jax.Array) -> jax.Array:
+    """From [critics, batch, ...], each sample's outputs of the critic whose value is lowest."""
+    chex.assert_equal_shape_prefix([values, outputs], 2)
+    is_lowest = jnp.arange(len(values))[:, None] == short_axes.argmax(-values)
+    return short_axes.fold(jnp.add, jnp.where(is_lowest[..., None], outputs, 0))
+
+
 def td_target(reward: jax.Array, discount: jax.Array, next_value: jax.Array) -> jax.Array:
     """`discount` is 0 where the episode terminated, and γⁿ after n steps otherwise."""
     chex.assert_equal_shape([reward, discount, next_value])

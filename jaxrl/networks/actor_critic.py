@@ -13,7 +13,7 @@ from jaxrl.networks.custom import checked_parameters
 from jaxrl.networks.extractor import NetworkSettings, product_type
 from jaxrl.networks.inputs import joined
 from jaxrl.networks.mlp import MLP, Mean
-from jaxrl_envs import Box, count, fixed
+from jaxrl_envs import Box, Env, UsageError, count, fixed
 
 
 class ActorCriticSettings(NetworkSettings):
@@ -32,6 +32,16 @@ class ActorCriticSettings(NetworkSettings):
         return self
 
 
+def require_bounded_actions(env: Env) -> None:
+    space, name = env.action_space, type(env.unwrapped).__name__
+    if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
+        raise UsageError(
+            f"This algorithm needs continuous actions, but those of {name} are discrete. Try dqn."
+        )
+    if not np.isfinite(space.bounds()).all():
+        raise UsageError(f"This algorithm needs bounds on the actions, but {name} has {space}.")
+
+
 class Head(NamedTuple):
     params: Any
     statistics: Any  # batch normalisation's running ones
@@ -43,6 +53,8 @@ class Heads:
 
     settings: ActorCriticSettings
     actions: Box
+    atoms: int = 0  # a critic gives this many outputs, or else one
+    is_gaussian: bool = False  # the actor gives two numbers for each part of an action
 
     @property
     def action_size(self) -> int:
@@ -57,20 +69,20 @@ class Heads:
     def actor(
         self, head: Head, features: jax.Array, training: Mean | None = None
     ) -> tuple[jax.Array, Any]:
-        """[batch, action_size], before the tanh; and the statistics."""
+        """[batch, outputs], before the tanh; and the statistics."""
         return self._apply(head, features, None, training)
 
     def critics(
         self, heads: tuple[Head, ...], features: jax.Array, actions: jax.Array, training: Mean
     ) -> tuple[jax.Array, tuple[Any, ...]]:
-        """[critics, batch], and each one's statistics. Several take one product for each layer."""
+        """[critics, batch, outputs], and each one's statistics. A layer is one product for all."""
         if len(heads) == 1:
             values, statistics = self._apply(heads[0], features, actions, training)
-            return values.T, (statistics,)
+            return values[None], (statistics,)
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *heads)
         values, together = jax.vmap(lambda x: self._apply(x, features, actions, training))(stacked)
         each = (jax.tree.map(lambda x, i=i: x[i], together) for i in range(len(heads)))
-        return values[..., 0], tuple(each)
+        return values, tuple(each)
 
     def to_bounds(self, unit: jax.Array) -> jax.Array:
         low, high = self.actions.bounds()
@@ -83,7 +95,7 @@ class Heads:
         return (2 * flat - low - high) / np.where(high > low, high - low, 1)
 
     def _init(self, key: jax.Array, features: jax.Array, actions: jax.Array | None) -> Head:
-        outputs, network = self.action_size if actions is None else 1, self.settings.network
+        outputs, network = self._outputs(actions), self.settings.network
         if callable(network):
             example = _joined(features, actions)
             return Head(checked_parameters(network(outputs), outputs, key, example), {})
@@ -94,7 +106,7 @@ class Heads:
         self, head: Head, features: jax.Array, actions: jax.Array | None, training: Mean | None
     ) -> tuple[jax.Array, Any]:
         """A critic if given actions, or else the actor."""
-        outputs, network = self.action_size if actions is None else 1, self.settings.network
+        outputs, network = self._outputs(actions), self.settings.network
         if callable(network):
             result = network(outputs).apply({"params": head.params}, _joined(features, actions))
             return jnp.asarray(result), {}
@@ -102,6 +114,9 @@ class Heads:
             head._asdict(), features, actions, training, mutable="statistics"
         )
         return result, changed.get("statistics", {})
+
+    def _outputs(self, actions: jax.Array | None) -> int:
+        return self.action_size * (1 + self.is_gaussian) if actions is None else self.atoms or 1
 
     def _mlp(self, outputs: int) -> MLP:
         shape = self.settings

@@ -193,7 +193,8 @@ def _defaults(document: toml.Document) -> toml.Document:
         return find(kind, document[kind], registry) if document[kind] in registry else None
 
     env = of(built_in("environment", ENVIRONMENTS))
-    return of(RunSettings) | of(built_in("algorithm", ALGORITHMS)) | {"env": env}
+    agent = built_in("algorithm", ALGORITHMS)
+    return of(RunSettings) | (agent().values() if agent else {}) | {"env": env}
 
 
 def _flat(document: toml.Document) -> dict[str, Any]:

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("_full_precision")
 
 @pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - set(KINDS)))
 def test_an_agent_has_one_base_and_its_own_step(name):
-    agent = find("algorithm", name, ALGORITHMS)
+    agent = type(find("algorithm", name, ALGORITHMS)())
     assert agent.__bases__ == (jaxrl.Agent,)
     assert "step" in vars(agent)
 

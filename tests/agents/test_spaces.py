@@ -107,6 +107,7 @@ CASES = {
     "q_learning": (CountedShop, {}),
     "dqn": (Shop, REPLAY),
     "ddpg": (SmoothShop, REPLAY),
+    "sac": (SmoothShop, REPLAY),
     "alphazero": (Shop, NETWORK | {"learning_rate": 0.02, "simulations": 6, "eval_simulations": 0}),
 }
 

@@ -20,6 +20,8 @@ EVERY_AGENT = {
     "q_learning": ("gridworld", SMALL),
     "dqn": ("cartpole", TINY),
     "ddpg": ("pendulum", TINY | {"warmup_steps": 64}),
+    "td3": ("pendulum", TINY | {"atoms": 11}),
+    "sac": ("pendulum", TINY | {"warmup_steps": 64}),
     "alphazero": ("tic_tac_toe", SMALL | SEARCH | {"replay_capacity": 64}),
     "supervised": ("lane", FRAMES | {"conv": [[4, 4, 4]], "eval_episodes": 2}),
     "vae": ("lane", FRAMES | {"conv": [[4, 4, 4]], "eval_episodes": 2}),

@@ -43,6 +43,8 @@ PAIRS = [
     ("ddpg", "pendulum", "pixels", 1),
     ("ddpg", "pendulum", "paper", 3),
     ("ddpg", "lane", "default", 3),
+    ("td3", "pendulum", "default", 1),
+    ("sac", "pendulum", "default", 3),
     ("alphazero", "tic_tac_toe", "none", 3),
     ("alphazero", "connect_four", "large", 1),
     ("supervised", "lane", "default", 3),

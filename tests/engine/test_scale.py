@@ -17,6 +17,7 @@ from helpers import (
 from jaxrl import Clock, UsageError
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.sac import SAC
 from jaxrl.agents.tabular import QLearning
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.replay import Sample
@@ -58,8 +59,11 @@ def test_dqns_update_equals_the_single_device_update(optimizer):
     assert np.abs(after - before).max() > 1e-3
 
 
-def test_ddpgs_update_does_too_with_batch_normalisation():
-    agent = DDPG(
+@pytest.mark.parametrize(
+    ("kind", "noises"), [(DDPG, 1), pytest.param(SAC, 2, marks=pytest.mark.slow)]
+)
+def test_an_actor_critics_update_does_too_with_batch_normalisation(kind, noises):
+    agent = kind(
         hidden=(8, 8),
         batch_norm=True,
         action_layer=1,
@@ -75,7 +79,7 @@ def test_ddpgs_update_does_too_with_batch_normalisation():
 
     def update(batch, clock):
         batches = jax.tree.map(lambda x: x[None], batch)
-        return agent.learn(0.1, clock, learner, (batches, 0.1 * batches.action))[0]
+        return agent.learn(0.1, clock, learner, (batches, *[0.1 * batches.action] * noises))[0]
 
     assert_close(*whole_and_sharded(update, batch), 1e-4)
 
