@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+import jaxrl
 from benchmarks import fused
 from jaxrl.bench import limits
 from jaxrl.bench.census import of_text
@@ -27,6 +28,16 @@ _TIMED = {
 }
 
 
+def solve(algorithm: str, environment: str, seeds: list[int]) -> dict[str, Any]:
+    """With its preset, one seed after another."""
+    runs = [jaxrl.train(algorithm, environment, seed=seed, progress=False) for seed in seeds]
+    return {
+        "seconds": [run.summary["train_seconds"] for run in runs],
+        "compile_seconds": runs[0].summary["compile_seconds"],
+        "returns": [float(run.returns[0]) for run in runs],
+    }
+
+
 def main(what: str, arguments: dict[str, Any]) -> Any:
     devices.set_up()
     if what == "machine":
@@ -35,6 +46,8 @@ def main(what: str, arguments: dict[str, Any]) -> Any:
         return about | {"cannot_fuse": support.obstacle(jax.devices()[0])}
     if what == "agreement":
         return [(each.agree, str(each)) for each in fused.agreement(**arguments)]
+    if what == "solve":
+        return solve(**arguments)
     if what == "limits":
         return limits.measure().model_dump()
     if what == "census":

@@ -1,15 +1,19 @@
-"""Timing a peer under whichever compiler options suit it best."""
+"""Timing a peer on its devices, under whichever compiler options suit it best."""
 
+import itertools
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 # The sets to choose from: none, and each that jaxrl uses.
 OPTIONS = json.loads(os.environ.get("PEER_COMPILER_OPTIONS", "[{}]"))
+SHARDS = "shards"  # of one seed, each with its part of the environments and the batch
 
 
 class Compiled(NamedTuple):
@@ -19,7 +23,7 @@ class Compiled(NamedTuple):
 
 
 def compiled(function: Any, *arguments: Any) -> Compiled:
-    """`function` is jitted. Each candidate's trial is the better of two runs."""
+    """`function` is jitted."""
     began = time.perf_counter()
     lowered = function.lower(*arguments)
     lowering, candidates = time.perf_counter() - began, []
@@ -29,13 +33,62 @@ def compiled(function: Any, *arguments: Any) -> Compiled:
         candidates.append(Compiled(program, options, lowering + time.perf_counter() - began))
     if len(candidates) == 1:
         return candidates[0]
-    return min(candidates, key=lambda each: min(seconds(each.program, 2, arguments)))
+    return min(candidates, key=lambda each: _trial(each.program, arguments))
+
+
+def _trial(program: Any, arguments: Sequence[Any]) -> float:
+    """The better of two runs, unless one is so long that warming up cannot matter."""
+    (first,) = seconds(program, 1, arguments)
+    return first if first > 1 else min(first, *seconds(program, 1, arguments))
 
 
 def seconds(program: Any, repeats: int, arguments: Sequence[Any]) -> list[float]:
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        jax.block_until_ready(program(*arguments))
-        times.append(time.perf_counter() - began)
-    return times
+    return [run(program, arguments)[0] for _ in range(repeats)]
+
+
+def run(program: Any, arguments: Sequence[Any]) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = jax.block_until_ready(program(*arguments))
+    return time.perf_counter() - began, result
+
+
+class Loop(NamedTuple):
+    run: Callable[..., Any]  # one seed, from its key
+    score: Callable[[Any], jax.Array] | None = None  # the mean return of what `run` gave
+
+
+def timed(
+    loop: Loop,
+    repeats: int,
+    seeds: int = 1,
+    sharded: bool = False,
+    grid: dict[str, list[float]] | None = None,
+    hlo: str | None = None,
+) -> dict[str, Any]:
+    """`grid` gives further arguments, in order, and every seed runs at each of its points."""
+    function, arguments = loop.run, [jax.random.key(0)]
+    if seeds > 1:
+        points = itertools.product(range(seeds), *(grid or {}).values())
+        numbers, *settings = map(jnp.array, zip(*points, strict=True))
+        function, arguments = jax.vmap(loop.run), [jax.vmap(jax.random.key)(numbers), *settings]
+    elif sharded:
+        arguments = [jax.random.split(arguments[0], jax.device_count())]
+
+        def function(keys: jax.Array) -> Any:
+            return jax.tree.map(lambda x: x[None], loop.run(keys[0]))
+
+    if sharded:
+        axis = "seeds" if seeds > 1 else SHARDS
+        mesh, each = jax.sharding.Mesh(jax.devices(), axis), jax.P(axis)
+        function = jax.shard_map(
+            function, mesh=mesh, in_specs=each, out_specs=each, check_vma=False
+        )
+    program, options, compile_seconds = compiled(jax.jit(function), *arguments)
+    if hlo:
+        Path(hlo).write_text(program.as_text(), "utf-8")
+    times, results = zip(*(run(program, arguments) for _ in range(repeats)), strict=True)
+    timing = {"seconds": times, "compile_seconds": compile_seconds, "options": options}
+    if loop.score:
+        score = jax.jit(jax.vmap(loop.score) if seeds > 1 or sharded else loop.score)
+        timing["returns"] = score(jax.device_get(results[0])).ravel()[:seeds].tolist()
+    return timing

@@ -1,37 +1,21 @@
 """The loops that people write by hand with gymnax, flashbax and Flax. Prints times as JSON."""
 
-import itertools
 import json
+import math
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import fastest
 import flashbax
-import flax.linen as nn
 import gymnax
 import jax
 import jax.numpy as jnp
 import optax
+from fastest import Loop, timed
+from loop_parts import Envs, Network, epsilon_greedy, scorer, shard_mean, weights_key
+from on_policy_loops import ppo, pqn
 
-_SHARDS = "shards"  # of one seed, each with its part of the environments and the batch
 _DIVIDED = ("copies", "total_steps", "num_envs", "batch_size", "replay_capacity")
-
-
-class Network(nn.Module):
-    hidden: Sequence[int]
-    outputs: int
-    conv: Sequence[Sequence[int]] = ()
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        for filters, size, stride in self.conv:
-            x = nn.relu(nn.Conv(filters, (size, size), stride, "VALID")(x))
-        x = x.reshape(len(x), -1)
-        for width in self.hidden:
-            x = nn.relu(nn.Dense(width)(x))
-        return nn.Dense(self.outputs)(x)
 
 
 class Learner(NamedTuple):
@@ -46,19 +30,16 @@ class Learner(NamedTuple):
     def descend(
         self, loss: Callable[[Any], jax.Array], learning_rate: float, tau: float
     ) -> "Learner":
-        gradient = jax.grad(loss)(self.params)
-        if _is_a_shard():
-            gradient = jax.lax.pmean(gradient, _SHARDS)
+        return self.step(jax.grad(loss)(self.params), learning_rate, tau)
+
+    def step(self, gradient: Any, learning_rate: float, tau: float) -> "Learner":
+        gradient = shard_mean(gradient)
         changes, state = optax.adam(learning_rate).update(gradient, self.optimizer_state)
         params = optax.apply_updates(self.params, changes)
         return Learner(params, optax.incremental_update(params, self.target, tau), state)
 
 
-def _is_a_shard() -> bool:
-    return _SHARDS in jax.sharding.get_abstract_mesh().axis_names
-
-
-def environment(copies: int, steps: int) -> Callable[[jax.Array], Any]:
+def environment(copies: int, steps: int) -> Loop:
     env, params = gymnax.make("CartPole-v1")
 
     def vector_step(carry: Any, key: jax.Array) -> tuple[Any, None]:
@@ -74,7 +55,7 @@ def environment(copies: int, steps: int) -> Callable[[jax.Array], Any]:
         start = (state, jnp.zeros(copies))
         return jax.lax.scan(vector_step, start, jax.random.split(key, steps))[0][1]
 
-    return play
+    return Loop(play)
 
 
 def off_policy(
@@ -90,7 +71,7 @@ def off_policy(
     replay_capacity: int,
 ) -> Any:
     """One update a vector step, from one-step samples."""
-    env, params = gymnax.make(name)
+    envs = Envs(name, num_envs)
     buffer = flashbax.make_flat_buffer(
         replay_capacity, batch_size, batch_size, add_batch_size=num_envs
     )
@@ -99,19 +80,16 @@ def off_policy(
         learner, replay, seen, state = carry
         action_key, step_key, sample_key = jax.random.split(key, 3)
         action = behave(action_key, learner, seen)
-        after, state, reward, terminated, truncated, _ = jax.vmap(env.step, (0, 0, 0, None))(
-            jax.random.split(step_key, num_envs), state, action, params
-        )
-        step = {"seen": seen, "action": action, "reward": reward, "done": terminated | truncated}
+        after, state, reward, done = envs.step(step_key, state, action)
+        step = {"seen": seen, "action": action, "reward": reward, "done": done}
         replay = buffer.add(replay, step)
         pair = buffer.sample(replay, sample_key).experience
-        return (update(learner, pair.first, pair.second["seen"]), replay, after, state), None
+        learner = update(jax.random.fold_in(key, 3), learner, pair.first, pair.second["seen"])
+        return (learner, replay, after, state), None
 
     reset_key, key = jax.random.split(key)
-    # Shards start from the same weights.
-    init_key = jax.random.key(0) if _is_a_shard() else jax.random.fold_in(key, 1)
-    seen, state = jax.vmap(env.reset, (0, None))(jax.random.split(reset_key, num_envs), params)
-    learner = init(init_key, seen)
+    seen, state = envs.reset(reset_key)
+    learner = init(weights_key(key), seen)
     example = {
         "seen": seen[0],
         "action": behave(key, learner, seen)[0],
@@ -122,22 +100,14 @@ def off_policy(
     return jax.lax.scan(iteration, start, jax.random.split(key, total_steps // num_envs))[0][0]
 
 
-def dqn(
-    hidden: list[int], conv: Any = (), name: str = "CartPole-v1", **sizes: int
-) -> Callable[..., Any]:
-    actions = gymnax.make(name)[0].num_actions
-    network = Network(hidden, actions, conv)
+def dqn(hidden: list[int], conv: Any = (), name: str = "CartPole-v1", **sizes: int) -> Loop:
+    network = Network(hidden, gymnax.make(name)[0].num_actions, conv)
 
     def behave(key: jax.Array, learner: Learner, seen: jax.Array) -> jax.Array:
-        chance_key, action_key = jax.random.split(key)
-        return jnp.where(
-            jax.random.uniform(chance_key, (len(seen),)) < 0.1,
-            jax.random.randint(action_key, (len(seen),), 0, actions),
-            network.apply(learner.params, seen).argmax(axis=-1),
-        )
+        return epsilon_greedy(key, network.apply(learner.params, seen), 0.1)
 
     def train(key: jax.Array, learning_rate: float = 1e-3, tau: float = 0.01) -> Any:
-        def update(learner: Learner, step: Any, after: jax.Array) -> Learner:
+        def update(_: jax.Array, learner: Learner, step: Any, after: jax.Array) -> Learner:
             future = network.apply(learner.target, after).max(axis=-1)
             targets = step["reward"] + 0.99 * ~step["done"] * future
 
@@ -152,10 +122,10 @@ def dqn(
             name, key, lambda *x: Learner.of(network.init(*x)), behave, update, **sizes
         )
 
-    return train
+    return Loop(train)
 
 
-def ddpg(hidden: list[int], **sizes: int) -> Callable[..., Any]:
+def ddpg(hidden: list[int], **sizes: int) -> Loop:
     network = Network(hidden, 1)
 
     def act(params: Any, seen: jax.Array) -> jax.Array:
@@ -172,7 +142,7 @@ def ddpg(hidden: list[int], **sizes: int) -> Callable[..., Any]:
         noise = 0.2 * jax.random.normal(key, (len(seen), 1))
         return jnp.clip(act(learners[0].params, seen) + noise, -2, 2)
 
-    def update(learners: Any, step: Any, after: jax.Array) -> tuple[Learner, Learner]:
+    def update(_: jax.Array, learners: Any, step: Any, after: jax.Array) -> tuple[Learner, Learner]:
         (actor, critic), seen = learners, step["seen"]
         future = value(critic.target, after, act(actor.target, after))
         targets = step["reward"] + 0.99 * ~step["done"] * future
@@ -183,44 +153,66 @@ def ddpg(hidden: list[int], **sizes: int) -> Callable[..., Any]:
             lambda p: -value(critic.params, seen, act(p, seen)).mean(), 1e-3, 0.01
         ), critic
 
-    return lambda key: off_policy("Pendulum-v1", key, init, behave, update, **sizes)
+    return Loop(lambda key: off_policy("Pendulum-v1", key, init, behave, update, **sizes))
 
 
-def main(
-    name: str,
-    work: dict[str, Any],
-    repeats: int,
-    seeds: int = 1,
-    sharded: bool = False,
-    grid: dict[str, list[float]] | None = None,
-    hlo: str | None = None,
-) -> Any:
-    """`grid` gives further arguments, in order, and every seed runs at each of its points."""
+def sac(hidden: list[int], **sizes: int) -> Loop:
+    policy, critic = Network(hidden, 2), Network(hidden, 1)
+    gamma, rate, tau, target_entropy = 0.97, 5e-3, 0.1, -1
+
+    def draw(key: jax.Array, params: Any, seen: jax.Array) -> tuple[jax.Array, jax.Array]:
+        mean, log_std = jnp.split(policy.apply(params, seen), 2, axis=1)
+        log_std, noise = log_std.clip(-5, 2), jax.random.normal(key, mean.shape)
+        drawn = mean + jnp.exp(log_std) * noise
+        log_slope = 2 * (math.log(2) - drawn - jax.nn.softplus(-2 * drawn))
+        log_density = -(noise**2 + math.log(2 * math.pi)) / 2 - log_std - log_slope
+        return 2 * jnp.tanh(drawn), log_density.sum(axis=1)
+
+    def values(params: Any, seen: jax.Array, action: jax.Array) -> jax.Array:
+        return jnp.stack([critic.apply(each, jnp.hstack([seen, action]))[:, 0] for each in params])
+
+    def init(key: jax.Array, seen: jax.Array) -> tuple[Learner, ...]:
+        actor_key, *keys = jax.random.split(key, 3)
+        critics = [critic.init(each, jnp.hstack([seen, seen[:, :1]])) for each in keys]
+        return tuple(map(Learner.of, (policy.init(actor_key, seen), critics, jnp.zeros(()))))
+
+    def behave(key: jax.Array, learners: Any, seen: jax.Array) -> jax.Array:
+        return draw(key, learners[0].params, seen)[0]
+
+    def update(key: jax.Array, learners: Any, step: Any, after: jax.Array) -> tuple[Learner, ...]:
+        (actor, critics, log_temperature), seen = learners, step["seen"]
+        temperature, (now_key, next_key) = jnp.exp(log_temperature.params), jax.random.split(key)
+        action, log_density = draw(next_key, actor.params, after)
+        future = values(critics.target, after, action).min(axis=0) - temperature * log_density
+        targets = step["reward"] + gamma * ~step["done"] * future
+        critics = critics.descend(
+            lambda p: jnp.mean((values(p, seen, step["action"]) - targets) ** 2), rate, tau
+        )
+
+        def actor_loss(params: Any) -> tuple[jax.Array, jax.Array]:
+            action, log_density = draw(now_key, params, seen)
+            value = values(critics.params, seen, action).min(axis=0)
+            return jnp.mean(temperature * log_density - value), -log_density.mean()
+
+        gradient, entropy = jax.grad(actor_loss, has_aux=True)(actor.params)
+        log_temperature = log_temperature.step(entropy - target_entropy, rate, tau)
+        return actor.step(gradient, rate, tau), critics, log_temperature
+
+    def train(key: jax.Array) -> Any:
+        """Only the actor's weights, so that XLA drops the targets that nothing reads."""
+        return off_policy("Pendulum-v1", key, init, behave, update, **sizes)[0].params
+
+    def act(params: Any, seen: jax.Array) -> jax.Array:
+        return 2 * jnp.tanh(policy.apply(params, seen)[:, :1])
+
+    return Loop(train, scorer("Pendulum-v1", act))
+
+
+def main(name: str, work: dict[str, Any], seeds: int = 1, sharded: bool = False, **how: Any) -> Any:
     shards = jax.device_count() if sharded and seeds == 1 else 1
     work = {key: x // shards if key in _DIVIDED else x for key, x in work.items()}
-    alone = {"environment": environment, "dqn": dqn, "ddpg": ddpg}[name](**work)
-    function, arguments = alone, [jax.random.key(0)]
-    if seeds > 1:
-        points = itertools.product(range(seeds), *(grid or {}).values())
-        numbers, *settings = map(jnp.array, zip(*points, strict=True))
-        function, arguments = jax.vmap(alone), [jax.vmap(jax.random.key)(numbers), *settings]
-    elif sharded:
-        arguments = [jax.random.split(arguments[0], shards)]
-
-        def function(keys: jax.Array) -> Any:
-            return jax.tree.map(lambda x: x[None], alone(keys[0]))
-
-    if sharded:
-        axis = "seeds" if seeds > 1 else _SHARDS
-        mesh, each = jax.sharding.Mesh(jax.devices(), axis), jax.P(axis)
-        function = jax.shard_map(
-            function, mesh=mesh, in_specs=each, out_specs=each, check_vma=False
-        )
-    program, options, compile_seconds = fastest.compiled(jax.jit(function), *arguments)
-    if hlo:
-        Path(hlo).write_text(program.as_text(), "utf-8")
-    seconds = fastest.seconds(program, repeats, arguments)
-    return {"seconds": seconds, "compile_seconds": compile_seconds, "options": options}
+    loops = {loop.__name__: loop for loop in (environment, dqn, ddpg, sac, ppo, pqn)}
+    return timed(loops[name](**work), seeds=seeds, sharded=sharded, **how)
 
 
 if __name__ == "__main__":
