@@ -29,6 +29,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import platformdirs
+
 from benchmarks.harness import Result, compare_rates, layouts, on_cpu, ours, peer
 from jaxrl.training.display import short
 
@@ -166,7 +168,7 @@ ON_A_CPU = (
     _on_policy("PQN", 48, 192, (64, 64), 1, 100),
     _on_policy("PQN", 48, 192, (64, 64), 8, 32),
     Work("SAC", 32, 128, (64, 64), 1, 2000, replay_capacity=8192),
-    Work("SAC", 32, 128, (64, 64), 8, 800, replay_capacity=8192),
+    Work("SAC", 32, 128, (64, 64), 8, 1600, replay_capacity=8192),
 )
 # The most valuable first.
 ON_AN_ACCELERATOR = (
@@ -219,14 +221,9 @@ def environment() -> Iterator[Result]:
             ours("environment", name="cartpole", repeats=REPEATS, divided=x, **work)
             for x in layouts()
         ]
-        theirs = [
-            peer("plain", name="environment", work=work, repeats=REPEATS, sharded=x)
-            for x in layouts()
-        ]
+        theirs = peer("plain", name="environment", work=work, repeats=REPEATS, layouts=layouts())
         title = f"CartPole alone, {copies:,} copies, against gymnax"
-        yield compare_rates(
-            title, mine[0]["steps"], _best(mine)["seconds"], _best(theirs)["seconds"]
-        )
+        yield compare_rates(title, mine[0]["steps"], _best(mine)["seconds"], theirs["seconds"])
 
 
 def compare(work: Work, repeats: int = REPEATS, **variables: str) -> Result:
@@ -239,13 +236,16 @@ def compare(work: Work, repeats: int = REPEATS, **variables: str) -> Result:
     shards = (1, 0) if work.seeds == 1 and on_cpu() else (1,)
     mine = _best([ours("training", shards=each, **settings, **common) for each in shards])
     asked = common | {"name": task.algorithm, "work": work.sizes | (task.told or {})}
+    # Compilation is not timed here, so the peers may keep theirs beside ours.
+    cache = platformdirs.user_cache_path("jaxrl") / "peers"
+    asked["variables"] = variables | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     with tempfile.TemporaryDirectory() as folder:
         hlo = str(Path(folder, "loop.hlo"))
-        peers = {"the loop": _best([peer("plain", sharded=x, hlo=hlo, **asked) for x in layouts()])}
+        peers = {"the loop": peer("plain", layouts=layouts(), hlo=hlo, **asked)}
         loop = mine["census"] and ours("census", hlo=hlo)
     if task.has_rejax:
         possible = layouts() if work.seeds > 1 else (False,)
-        peers["Rejax"] = _best([peer("rejax", sharded=x, **asked) for x in possible])
+        peers["Rejax"] = peer("rejax", layouts=possible, **asked)
     share = mine["flops"] / statistics.median(mine["seconds"]) / _matrix_limit()
     note = f"{share:.0%} of the matrix limit"
     if loop:

@@ -62,7 +62,7 @@ def layouts() -> tuple[bool, ...]:
 
 
 def peer_options() -> list[dict[str, Any]]:
-    """None, and each set of compiler options that we use here."""
+    """None, and each set of compiler options that we use here. The last is for one device."""
     return [{}, *filter(None, machine()["options"])]
 
 
@@ -81,7 +81,8 @@ def peer(
     """`make bench` puts each family of peers in .venv-FAMILY. Without one, this Python serves."""
     python = _PEERS.parent.parent / f".venv-{family}/bin/python"
     command = [python if python.exists() else sys.executable, _PEERS / _SCRIPTS[family]]
-    cores = machine()["hardware"]["cpu_cores"] if arguments.get("sharded") else 1
+    is_spread = arguments.get("sharded") or any(arguments.get("layouts", ()))
+    cores = machine()["hardware"]["cpu_cores"] if is_spread else 1
     printed = output(
         [*command, json.dumps(arguments)],
         JAX_NUM_CPU_DEVICES=str(cores),

@@ -47,10 +47,9 @@ def sweep() -> Iterator[Result]:
         )
     asked = {"name": "dqn", "seeds": 4, "grid": _GRID, "repeats": 1}
     short_work = _WORK | {"total_steps": 20 * _WORK["num_envs"]}  # to choose outside the timing
-    trials = {x: peer("plain", work=short_work, sharded=x, **asked) for x in layouts()}
-    sharded = min(trials, key=lambda x: trials[x]["seconds"])
-    options = [trials[sharded]["options"]]
-    other = wall_seconds(peer, "plain", work=_WORK, sharded=sharded, options=options, **asked)
+    best = peer("plain", work=short_work, layouts=layouts(), **asked)
+    chosen = {"layouts": [best["sharded"]], "options": [best["options"]]}
+    other = wall_seconds(peer, "plain", work=_WORK, **chosen, **asked)
     yield compare_times(f"64 settings × 4 seeds of DQN, in {programs} program", [ours], [other])
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,9 +32,11 @@ def compiled(function: Any, *arguments: Any) -> Compiled:
         began = time.perf_counter()
         program = lowered.compile(options)
         candidates.append(Compiled(program, options, lowering + time.perf_counter() - began))
-    if len(candidates) == 1:
-        return candidates[0]
-    return min(candidates, key=lambda each: _trial(each.program, arguments))
+    return _fastest(candidates, lambda each: _trial(each.program, arguments))
+
+
+def _fastest(candidates: Sequence[Any], trial: Callable[[Any], float]) -> Any:
+    return candidates[0] if len(candidates) == 1 else min(candidates, key=trial)
 
 
 def _trial(program: Any, arguments: Sequence[Any]) -> float:
@@ -58,14 +61,45 @@ class Loop(NamedTuple):
 
 
 def timed(
-    loop: Loop,
+    loop_for: Callable[[int], Loop],
     repeats: int,
     seeds: int = 1,
-    sharded: bool = False,
+    layouts: Sequence[bool] = (False,),
     grid: dict[str, list[float]] | None = None,
     hlo: str | None = None,
 ) -> dict[str, Any]:
-    """`grid` gives further arguments, in order, and every seed runs at each of its points."""
+    """In the fastest of `layouts`, which say whether the work is spread over all devices.
+
+    `loop_for` takes the number of shards that a seed has. `grid` gives the loop further arguments,
+    in order, and every seed runs at each of its points.
+    """
+    candidates = []
+    with ThreadPoolExecutor() as compilers:
+        for sharded in layouts:
+            loop = loop_for(jax.device_count() if sharded and seeds == 1 else 1)
+            function, arguments = _spread(loop, seeds, sharded, grid)
+            lowered = jax.jit(function).lower(*arguments)
+            # A population on one device leaves cores idle, so it gets only our set for that case.
+            is_unlikely = seeds > 1 and not sharded and len(layouts) > 1
+            for options in OPTIONS[-1:] if is_unlikely else OPTIONS:
+                program = compilers.submit(lowered.compile, options)
+                candidates.append((program, arguments, sharded, options))
+    program, arguments, sharded, options = _fastest(
+        candidates, lambda each: _trial(each[0].result(), each[1])
+    )
+    if hlo:
+        Path(hlo).write_text(program.result().as_text(), "utf-8")
+    times, results = zip(*(run(program.result(), arguments) for _ in range(repeats)), strict=True)
+    timing = {"seconds": times, "sharded": sharded, "options": options}
+    if loop.score:
+        score = jax.jit(jax.vmap(loop.score) if seeds > 1 or sharded else loop.score)
+        timing["returns"] = score(jax.device_get(results[0])).ravel()[:seeds].tolist()
+    return timing
+
+
+def _spread(
+    loop: Loop, seeds: int, sharded: bool, grid: dict[str, list[float]] | None
+) -> tuple[Callable[..., Any], list[jax.Array]]:
     function, arguments = loop.run, [jax.random.key(0)]
     if seeds > 1:
         points = itertools.product(range(seeds), *(grid or {}).values())
@@ -83,12 +117,4 @@ def timed(
         function = jax.shard_map(
             function, mesh=mesh, in_specs=each, out_specs=each, check_vma=False
         )
-    program, options, compile_seconds = compiled(jax.jit(function), *arguments)
-    if hlo:
-        Path(hlo).write_text(program.as_text(), "utf-8")
-    times, results = zip(*(run(program, arguments) for _ in range(repeats)), strict=True)
-    timing = {"seconds": times, "compile_seconds": compile_seconds, "options": options}
-    if loop.score:
-        score = jax.jit(jax.vmap(loop.score) if seeds > 1 or sharded else loop.score)
-        timing["returns"] = score(jax.device_get(results[0])).ravel()[:seeds].tolist()
-    return timing
+    return function, arguments

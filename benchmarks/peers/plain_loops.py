@@ -208,11 +208,15 @@ def sac(hidden: list[int], **sizes: int) -> Loop:
     return Loop(train, scorer("Pendulum-v1", act))
 
 
-def main(name: str, work: dict[str, Any], seeds: int = 1, sharded: bool = False, **how: Any) -> Any:
-    shards = jax.device_count() if sharded and seeds == 1 else 1
-    work = {key: x // shards if key in _DIVIDED else x for key, x in work.items()}
+def main(name: str, work: dict[str, Any], **how: Any) -> Any:
     loops = {loop.__name__: loop for loop in (environment, dqn, ddpg, sac, ppo, pqn)}
-    return timed(loops[name](**work), seeds=seeds, sharded=sharded, **how)
+
+    def loop_for(shards: int) -> Loop:
+        return loops[name](
+            **{key: x // shards if key in _DIVIDED else x for key, x in work.items()}
+        )
+
+    return timed(loop_for, **how)
 
 
 if __name__ == "__main__":

@@ -180,7 +180,7 @@ def solve(name: str, task: str, seeds: int, cache: str | None = None) -> Any:
 def main(name: str, work: dict[str, Any] | None = None, **how: Any) -> Any:
     if work is None:
         return solve(name, **how)
-    return fastest.timed(_loop(name, _on_equal_work(name, work)), **how)
+    return fastest.timed(lambda _: _loop(name, _on_equal_work(name, work)), **how)
 
 
 if __name__ == "__main__":
