@@ -19,6 +19,8 @@ FRAMES = {"total_steps": 16, "updates": 2, "batch_size": 4, "env.image_height": 
 EVERY_AGENT = {
     "q_learning": ("gridworld", SMALL),
     "dqn": ("cartpole", TINY),
+    "pqn": ("cartpole", SMALL | {"hidden": [8], "recurrent": 4}),
+    "ppo": ("pendulum", SMALL | {"hidden": [8]}),
     "ddpg": ("pendulum", TINY | {"warmup_steps": 64}),
     "td3": ("pendulum", TINY | {"atoms": 11}),
     "sac": ("pendulum", TINY | {"warmup_steps": 64}),
