@@ -52,7 +52,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "num_minibatches": 10,
         "learning_rate": 0.001,
         "max_grad_norm": 10,
-        "total_timesteps": 150_000,
+        # The file says 150,000, which does not solve it. But it also asks for 75 evaluations, and
+        # Rejax trains for a whole iteration of 10,000 steps before each.
+        "total_timesteps": 750_000,
         "gamma": 0.995,
         "gae_lambda": 0.95,
         "clip_eps": 0.2,
