@@ -6,6 +6,8 @@ ALGORITHMS = {
     "pqn": "jaxrl.agents.pqn:PQN",
     "ppo": "jaxrl.agents.ppo:PPO",
     "ddpg": "jaxrl.agents.ddpg:DDPG",
+    "td3": "jaxrl.agents.ddpg:td3",
+    "sac": "jaxrl.agents.sac:SAC",
     "alphazero": "jaxrl.agents.alphazero:AlphaZero",
     "supervised": "jaxrl.pretraining.supervised:Supervised",
     "vae": "jaxrl.pretraining.vae:VAE",

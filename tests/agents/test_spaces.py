@@ -110,6 +110,7 @@ CASES = {
     "pqn": (Shop, ON_POLICY),
     "ppo": (Shop, ON_POLICY | {"shared_network": True, "entropy_weight": 0.05}),
     "ddpg": (SmoothShop, REPLAY),
+    "sac": (SmoothShop, REPLAY),
     "alphazero": (Shop, NETWORK | {"learning_rate": 0.02, "simulations": 6, "eval_simulations": 0}),
 }
 

@@ -22,6 +22,8 @@ EVERY_AGENT = {
     "pqn": ("cartpole", SMALL | {"hidden": [8], "recurrent": 4}),
     "ppo": ("pendulum", SMALL | {"hidden": [8]}),
     "ddpg": ("pendulum", TINY | {"warmup_steps": 64}),
+    "td3": ("pendulum", TINY | {"atoms": 11}),
+    "sac": ("pendulum", TINY | {"warmup_steps": 64}),
     "alphazero": ("tic_tac_toe", SMALL | SEARCH | {"replay_capacity": 64}),
     "supervised": ("lane", FRAMES | {"conv": [[4, 4, 4]], "eval_episodes": 2}),
     "vae": ("lane", FRAMES | {"conv": [[4, 4, 4]], "eval_episodes": 2}),
