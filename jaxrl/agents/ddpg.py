@@ -229,4 +229,4 @@ class DDPG(Agent):
 
 def td3() -> DDPG:
     """Twin delayed DDPG: DDPG with two critics, a delayed actor and noisy targets."""
-    return DDPG(critics=2, policy_delay=2, target_noise=0.2, noise="gaussian")
+    return DDPG(critics=2, policy_delay=2, target_noise=0.2)

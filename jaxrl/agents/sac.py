@@ -59,19 +59,20 @@ class SAC(Agent):
     tau: float = number(0.15, "How far the target networks move at each actor step.", gt=0, le=1)
     actor_lr_scale: float = number(0.7, "The actor's learning rate over the critics'.", ge=0)
     critics: int = count(2, "The lowest of their values counts.", le=16)
-    policy_delay: int = count(1, "Critic steps for each actor step.")
+    policy_delay: int = count(2, "Critic steps for each actor step.")
 
     temperature: float = number(0.1, "What a nat of entropy is worth at the start.", gt=0)
     temperature_lr_scale: float = number(
-        1.0, "Its logarithm's learning rate over the critics'; 0 keeps it fixed.", ge=0
+        0.3, "Its logarithm's learning rate over the critics'; 0 keeps it fixed.", ge=0
     )
     target_entropy: float = number(
-        -1.0,
-        "The entropy that it aims for, in nats for each part of an action from −1 to 1.",
+        -0.5,
+        "The entropy that it aims for, in nats for each part of an action from −1 to 1. "
+        "The paper has −1.",
         lt=math.log(2),  # that of a uniform action
     )
     ou_theta: float = number(
-        1.0, "The share of exploration's noise that fades in a step. The paper has 1.", gt=0, le=1
+        0.1, "The share of exploration's noise that fades in a step. The paper has 1.", gt=0, le=1
     )
 
     history: History = pydantic.Field(default=History(), exclude=True)
@@ -190,7 +191,7 @@ class SAC(Agent):
 
     def act(self, policy: Policy, observations: Any) -> jax.Array:
         outputs = self.model.actor_outputs(policy.networks, policy.normaliser, observations)
-        return self.heads.to_bounds(squashed.mode(outputs))
+        return self.heads.to_bounds(squashed.greedy(outputs))
 
     def policy(self, state: State) -> Policy:
         learner = state.learner

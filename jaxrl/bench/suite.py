@@ -50,6 +50,8 @@ def _solving() -> Iterator[Workload]:
         ("alphazero", "tic_tac_toe", 0.88, False),
     ):
         yield Workload(f"solve {environment}", _training(algorithm, environment), quick, solved)
+    for algorithm in ("td3", "sac"):
+        yield Workload(f"{algorithm} pendulum", _training(algorithm, "pendulum"), learned=-200)
 
 
 def _fused() -> Iterator[Workload]:

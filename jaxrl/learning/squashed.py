@@ -9,10 +9,12 @@ import chex
 import jax
 import jax.numpy as jnp
 
-LOG_STD_RANGE = (-5.0, 2.0)
+# A deviation's logarithm runs from −5 to 2. It is 0 where the actor's output is, as at the start.
+_MIDDLE, _HALF_RANGE = -1.5, 3.5
+_SHIFT = math.atanh(-_MIDDLE / _HALF_RANGE)
 
 
-def mode(outputs: jax.Array) -> jax.Array:
+def greedy(outputs: jax.Array) -> jax.Array:
     """The action without noise."""
     return jnp.tanh(outputs[:, : outputs.shape[1] // 2])
 
@@ -20,8 +22,8 @@ def mode(outputs: jax.Array) -> jax.Array:
 def sample(outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The actions that standard normal `noise` gives, and the logarithm of each one's density."""
     chex.assert_shape(outputs, (len(noise), 2 * noise.shape[1]))
-    (mean, spread), (low, high) = jnp.split(outputs, 2, axis=1), LOG_STD_RANGE
-    log_std = (low + high) / 2 + (high - low) / 2 * jnp.tanh(spread)
+    mean, spread = jnp.split(outputs, 2, axis=1)
+    log_std = _MIDDLE + _HALF_RANGE * jnp.tanh(spread + _SHIFT)
     drawn = mean + jnp.exp(log_std) * noise
     gaussian = -(jnp.square(noise) + math.log(2 * math.pi)) / 2 - log_std
     # This is log(1 − tanh²), in a form that stays finite where tanh rounds to ±1.

@@ -25,7 +25,7 @@ def linear(kernel, bias):
 
 def by_scipy(mean, spread, noise):
     """An action, and the logarithm of its density by the change of variables."""
-    std = np.exp(-1.5 + 3.5 * np.tanh(spread))
+    std = np.exp(-1.5 + 3.5 * np.tanh(spread + np.arctanh(1.5 / 3.5)))
     drawn = mean + std * noise
     return np.tanh(drawn), stats.norm.logpdf(drawn, mean, std) + 2 * np.log(np.cosh(drawn))
 
@@ -42,7 +42,9 @@ def test_a_squashed_gaussians_density_even_where_tanh_rounds_to_one():
 def test_a_cycle_by_hand():
     """The critics cross, so each is the lower on some samples, and the target networks differ."""
     plain = {"optimizer": "sgd", "max_grad_norm": 0, "actor_lr_scale": 0.5, "tau": 0.25}
-    agent = SAC(hidden=(), updates=1, temperature_lr_scale=2, replay_capacity=1, **plain)
+    agent = SAC(
+        hidden=(), updates=1, policy_delay=1, temperature_lr_scale=2, replay_capacity=1, **plain
+    )
     agent = agent.for_spaces(Box(-9, 9, (1,)), Box(0, 4, (1,)))
     seen, after, reward, *noises = RNG.normal(size=(5, 32))
     action, discount = RNG.uniform(-1, 1, 32), RNG.choice([0, 0.9], 32)
@@ -58,7 +60,7 @@ def test_a_cycle_by_hand():
         chosen, log_density = by_scipy(*actor, noise)
         return (critics @ [state, chosen]).min(axis=0) - temperature * log_density
 
-    actor = np.array([0.2, 0.3])
+    actor = np.array([0.2, -0.2])
     ascent = optimize.approx_fprime(
         actor, lambda x: soft_value(x, online, seen, noises[0], 0.3).mean()
     )
@@ -78,7 +80,7 @@ def test_a_cycle_by_hand():
         return end.online.unpack(), end.target.unpack(), metrics
 
     found, moved, metrics = learn()
-    assert entropy > -1
+    assert entropy > -0.5
     assert_close((metrics["entropy"], metrics["temperature"]), (entropy, temperature), 1e-4)
     assert_close(found.actor.params["bias_0"], next_actor, 1e-4)
     for networks, expected in ((found, critics), (moved, 0.75 * target + 0.25 * critics)):

@@ -69,6 +69,7 @@ def test_an_actor_critics_update_does_too_with_batch_normalisation(kind, noises)
         action_layer=1,
         optimizer="sgd",
         output_init=0.5,
+        policy_delay=1,
         updates=1,
         replay_capacity=1,
     )
