@@ -75,14 +75,27 @@ class Heads:
     def critics(
         self, heads: tuple[Head, ...], features: jax.Array, actions: jax.Array, training: Mean
     ) -> tuple[jax.Array, tuple[Any, ...]]:
-        """[critics, batch, outputs], and each one's statistics. A layer is one product for all."""
+        """[critics, batch, outputs], and each one's statistics.
+
+        On an accelerator a layer is one product for all. A CPU would spend longer on turning them.
+        """
+
+        def apply(head: Head, features: jax.Array, actions: jax.Array) -> tuple[jax.Array, Any]:
+            return self._apply(head, features, actions, training)
+
+        def in_turn(heads: tuple[Head, ...], *inputs: jax.Array) -> tuple[jax.Array, Any]:
+            values, statistics = zip(*(apply(head, *inputs) for head in heads), strict=True)
+            return jnp.stack(values), statistics
+
+        def at_once(heads: tuple[Head, ...], *inputs: jax.Array) -> tuple[jax.Array, Any]:
+            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *heads)
+            values, together = jax.vmap(apply, (0, None, None))(stacked, *inputs)
+            each = (jax.tree.map(lambda x, i=i: x[i], together) for i in range(len(heads)))
+            return values, tuple(each)
+
         if len(heads) == 1:
-            values, statistics = self._apply(heads[0], features, actions, training)
-            return values[None], (statistics,)
-        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *heads)
-        values, together = jax.vmap(lambda x: self._apply(x, features, actions, training))(stacked)
-        each = (jax.tree.map(lambda x, i=i: x[i], together) for i in range(len(heads)))
-        return values, tuple(each)
+            return in_turn(heads, features, actions)
+        return jax.lax.platform_dependent(heads, features, actions, cpu=in_turn, default=at_once)
 
     def to_bounds(self, unit: jax.Array) -> jax.Array:
         low, high = self.actions.bounds()
