@@ -26,7 +26,8 @@ def test_the_target_and_its_loss_are_the_papers():
     rewards = np.float32([0, 1, -0.3, 2.2, 40, -40, 0.7, 2])
     discounts = np.float32([1, 1, 0.9, 0.5, 0.99, 0.99, 0, 0])
     logits, next_logits = np.float32(rng.normal(size=(2, 8, 11)))
-    outputs, next_outputs = np.float32([logits, next_logits] + np.log1p(np.abs(np.arange(-3, 8))))
+    tilt = np.float32(np.log1p(np.abs(np.arange(-3, 8))))
+    outputs, next_outputs = logits + tilt, next_logits + tilt
 
     @jax.jit
     def ours(settings):
