@@ -79,9 +79,25 @@ def project(returns: jax.Array, probabilities: jax.Array, support: jax.Array) ->
     """
     chex.assert_equal_shape([returns, probabilities])
     slopes = 1 / jnp.diff(support)
-    above = jnp.clip(returns, support[0], support[-1])[..., None] - support
-    distance = jnp.maximum(above * jnp.pad(slopes, (0, 1)), -above * jnp.pad(slopes, (1, 0)))
-    return (probabilities[..., None] * jnp.maximum(1 - distance, 0)).sum(axis=-2)
+    up, down = jnp.pad(slopes, (0, 1))[:, None], -jnp.pad(slopes, (1, 0))[:, None]
+
+    def shares(one: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """[atoms, batch], from one return of each sample and its probability."""
+        above = one[0] - support[:, None]
+        return one[1] * jnp.maximum(1 - jnp.maximum(above * up, above * down), 0)
+
+    def at_once(every: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return jax.vmap(shares)(every).sum(axis=0)
+
+    def in_turn(every: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """The sum then stays in a CPU's cache."""
+        zeros = jnp.zeros((len(support), every[0].shape[1]), jnp.float32)
+        return jax.lax.scan(lambda total, one: (total + shares(one), None), zeros, every)[0]
+
+    every = jnp.clip(returns, support[0], support[-1]), probabilities
+    every = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]).T, every)
+    projected = jax.lax.platform_dependent(every, cpu=in_turn, default=at_once)
+    return projected.T.reshape(*returns.shape[:-1], len(support))
 
 
 def cross_entropy(outputs: jax.Array, target: jax.Array, support: jax.Array) -> jax.Array:
