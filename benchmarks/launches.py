@@ -35,7 +35,7 @@ class Case(NamedTuple):
 
 
 def cases() -> dict[str, Case]:
-    """Those that suit any environment are counted on the pendulum."""
+    """Those that suit any environment are counted on the pendulum, or for DQN on CartPole."""
     equal = PLAIN_DQN | ON_AN_ACCELERATOR[0].sizes
     found = {
         "equal work": Case("dqn", "cartpole", equal),
@@ -43,7 +43,8 @@ def cases() -> dict[str, Case]:
     }
     for algorithm in ALGORITHMS:
         for environment, named in presets.tables(algorithm).items():
-            environment = "pendulum" if environment == "any" else environment
+            if environment == "any":
+                environment = "cartpole" if algorithm == "dqn" else "pendulum"
             for name in named:
                 title = f"{algorithm} {environment} {name}".removesuffix(" default")
                 found[title] = Case(algorithm, environment, {"preset": name})

@@ -1,5 +1,6 @@
 """What a large replay and its checkpoints cost. There is no peer here: we are held to ourselves."""
 
+import itertools
 import json
 import statistics
 import tempfile
@@ -17,10 +18,12 @@ _GIGABYTE_OF_STEPS = 22_700_000
 
 def capacity() -> Iterator[Result]:
     """A write that copied the buffer would make the step time grow with it."""
-    for num_envs, seeds in ((1, 1), (256, 1), (256, 8)):
+    shapes = ((1, 1), (256, 1), (256, 8))
+    for prioritized, (num_envs, seeds) in itertools.product((False, True), shapes):
         work = PLAIN_DQN | {
             "num_envs": num_envs,
             "batch_size": 64,
+            "prioritized": prioritized,
             "total_steps": num_envs * 10_000,
         }
         small, large = (
@@ -32,7 +35,7 @@ def capacity() -> Iterator[Result]:
             for size in (20_000, 2_000_000)
         )
         title = f"Time at 100 times the replay capacity, num_envs={num_envs}, seeds={seeds}"
-        yield Result(title, f"{large / small:.2f} times")
+        yield Result(title + ", prioritized" * prioritized, f"{large / small:.2f} times")
 
 
 def memory() -> Iterator[Result]:

@@ -62,6 +62,10 @@ class Task(NamedTuple):
 TASKS = {
     "q_learning": Task("q_learning", "gridworld", {"seeds": 20}, gridworld_value),
     "gridworld": Task("dqn", "gridworld", {"seeds": 20}, gridworld_value),
+    "rainbow": Task("dqn", "cartpole", {"preset": "rainbow", "seeds": 20}),
+    "rainbow_gridworld": Task(
+        "dqn", "gridworld", {"preset": "rainbow", "seeds": 8}, gridworld_value
+    ),
     "swingup": Task(
         "ddpg", "cartpole_continuous", {"preset": "swingup", "seeds": 10}, held_upright
     ),

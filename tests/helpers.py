@@ -26,6 +26,7 @@ TINY = {
     "eval_episodes": 4,
     "log_every": 32,
 }
+RAINBOW = {"dueling": True, "prioritized": True, "atoms": 11}
 
 
 def tiny(environment="cartpole", algorithm="dqn", **settings):

@@ -11,7 +11,16 @@ import pydantic
 
 from jaxrl.agents.agent import Agent, Clock
 from jaxrl.kernels import fused, support
-from jaxrl.learning import exploration, losses, optimizer, returns, schedules, tiles, updates
+from jaxrl.learning import (
+    categorical,
+    exploration,
+    losses,
+    optimizer,
+    returns,
+    schedules,
+    tiles,
+    updates,
+)
 from jaxrl.learning.loops import Metrics
 from jaxrl.learning.packing import Packed
 from jaxrl.learning.updates import Cycle, Update
@@ -20,7 +29,7 @@ from jaxrl.networks.dictionaries import Extractor, extractor_for
 from jaxrl.networks.extractor import NetworkSettings, product_type
 from jaxrl.networks.inputs import Normaliser
 from jaxrl.networks.mlp import MLP
-from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample
+from jaxrl.replay import ReplayBuffer, ReplaySettings, Sample, priorities
 from jaxrl.replay.table import Columns
 from jaxrl_envs import Batch, Env, fixed, group, number, numbering
 from jaxrl_envs.history import History, history
@@ -55,13 +64,15 @@ class DQN(Agent):
     exploring: exploration.EpsilonSettings = group()
     optimizing: optimizer.OptimizerSettings = group()
     sampling: ReplaySettings = group()
+    prioritizing: priorities.PrioritySettings = group()
     architecture: NetworkSettings = group()
+    distribution: categorical.CategoricalSettings = group()
     fused: bool = support.FUSED
 
     double: bool = fixed(True, "The online network picks the next action (van Hasselt 2016).")
     dueling: bool = fixed(False, "Outputs are a value and advantages (Wang 2016).")
     loss: Literal["huber", "squared"] = fixed(
-        "squared", "The loss on the TD error. Huber's discounts rare outcomes."
+        "squared", "The loss on the TD error, without atoms. Huber's discounts rare outcomes."
     )
     huber_delta: float = number(1.0, "The error beyond which the Huber loss is linear.", gt=0)
     target_network: bool = fixed(True, "Without it, the online network gives the targets.")
@@ -77,9 +88,9 @@ class DQN(Agent):
     def init(self, key: jax.Array) -> State:
         torso_key, head_key = jax.random.split(key)
         torso, example = self.extractor.init(torso_key)
-        head = checked_parameters(self.head, self.num_actions + self.dueling, head_key, example)
+        head = checked_parameters(self.head, self.num_outputs, head_key, example)
         learner = self.learner_of(QNetwork(torso, head))
-        return State(learner, self.extractor.init_normaliser(), self.buffer.storage.empty())
+        return State(learner, self.extractor.init_normaliser(), self.buffer.empty())
 
     def step(
         self, key: jax.Array, state: State, envs: Batch, clock: Clock
@@ -102,8 +113,11 @@ class DQN(Agent):
 
         batches = batches.seen_through(functools.partial(self.extractor.normalise, normaliser))
         batches = batches._replace(action=numbering.number_of(self.action_space, batches.action))
+        batches = priorities.annealed(self.prioritizing, batches, clock.progress)
         rate = schedules.learning_rate(self.optimizing, clock.progress)
         learner, metrics = self.learn(rate, clock, state.learner, batches)
+        if isinstance(self.buffer, priorities.PrioritizedBuffer):
+            replay = self.buffer.reprioritize(replay, batches, metrics.pop("errors"))
         metrics |= {"epsilon": epsilon, "learning_rate": rate}
         return State(learner, normaliser, replay), envs, metrics
 
@@ -118,16 +132,33 @@ class DQN(Agent):
         return updates.repeat(cycle, learner, batches, clock.mean)
 
     def gradient(self, learner: Learner, batch: Sample) -> tuple[QNetwork, Metrics]:
-        def td_loss(params: QNetwork, batch: Sample) -> tuple[jax.Array, Metrics]:
-            values = self.q_values(params, batch.observation)
-            taken = returns.of_actions(values, batch.action)
-            delta = self.huber_delta if self.loss == "huber" else None
-            errors = losses.td_loss(taken, self.targets(learner, batch), delta)
-            loss = losses.batch_mean(errors, batch.has_target)
-            return loss, {"loss": loss, "q_mean": taken.mean()}
+        """The gradient of the loss, and metrics. For priorities they have each sample's error."""
 
-        gradient_on = functools.partial(jax.grad(td_loss, has_aux=True), learner.params.unpack())
-        return tiles.mean(gradient_on, batch, self.extractor.width)
+        def td_loss(params: QNetwork, batch: Sample) -> tuple[jax.Array, tuple[Metrics, Metrics]]:
+            taken = returns.of_actions(self.outputs(params, batch.observation), batch.action)
+            each, errors = self.losses_and_errors(taken, self.targets(learner, batch))
+            weighted = each if batch.weight is None else batch.weight * each
+            loss = losses.batch_mean(weighted, batch.has_target)
+            means = {"loss": loss, "q_mean": self.values_of(taken).mean()}
+            return loss, (means, {} if batch.slot is None else {"errors": errors})
+
+        def gradient_on(batch: Sample) -> tuple[tuple[QNetwork, Metrics], Metrics]:
+            gradient, (means, errors) = jax.grad(td_loss, has_aux=True)(online, batch)
+            return (gradient, means), errors
+
+        online = learner.params.unpack()
+        (gradient, means), errors = tiles.mean_and_each(gradient_on, batch, self.extractor.width)
+        return gradient, means | errors
+
+    def losses_and_errors(
+        self, taken: jax.Array, targets: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """A distribution's error is its divergence from the target (Hessel et al. 2018)."""
+        if self.distribution.atoms:
+            each = categorical.cross_entropy(taken, targets, self.atom_values)
+            return each, each - jax.scipy.special.entr(targets).sum(axis=-1)
+        delta = self.huber_delta if self.loss == "huber" else None
+        return losses.td_loss(taken, targets, delta), targets - taken
 
     def update(
         self, rate: jax.Array, learner: Learner, gradient: Packed, metrics: Metrics
@@ -141,29 +172,48 @@ class DQN(Agent):
         return Learner(params, target, moments, age), metrics | {"grad_norm": norm}
 
     def targets(self, learner: Learner, batch: Sample) -> jax.Array:
-        def next_values(params: Packed) -> jax.Array:
-            return self.q_values(params.unpack(), batch.next_observation)
+        """For each sample a value, or with atoms their probabilities."""
 
-        chooser = next_values(learner.params) if self.double and self.target_network else None
-        values = next_values(learner.target_params or learner.params)
-        future = returns.next_value(values, chooser, batch.next_legal)
-        return returns.td_target(batch.reward, batch.discount, future)
+        def next_outputs(params: Packed) -> jax.Array:
+            return self.outputs(params.unpack(), batch.next_observation)
 
-    def q_values(self, params: QNetwork, normalised: jax.Array) -> jax.Array:
+        is_double, legal = self.double and self.target_network, batch.next_legal
+        chooser = self.values_of(next_outputs(learner.params)) if is_double else None
+        outputs = next_outputs(learner.target_params or learner.params)
+        if not self.distribution.atoms:
+            future = returns.next_value(outputs, chooser, legal)
+            return returns.td_target(batch.reward, batch.discount, future)
+        best = exploration.greedy(self.values_of(outputs) if chooser is None else chooser, legal)
+        discount = batch.discount if legal is None else batch.discount * legal.any(axis=1)
+        future = returns.of_actions(outputs, best)
+        return categorical.td_target(batch.reward, discount, future, self.atom_values)
+
+    # The network
+
+    def outputs(self, params: QNetwork, normalised: jax.Array) -> jax.Array:
+        """[batch, actions] of values, or [batch, actions, atoms] of distributions."""
         features = self.extractor.apply(params.torso, normalised)
         outputs = jnp.asarray(self.head.apply({"params": params.head}, features))
+        if atoms := self.distribution.atoms:
+            outputs = outputs.reshape(-1, self.num_outputs // atoms, atoms)
         if not self.dueling:
             return outputs
         value, advantages = outputs[:, :1], outputs[:, 1:]
-        return value + advantages - advantages.mean(axis=-1, keepdims=True)
+        return value + advantages - advantages.mean(axis=1, keepdims=True)
+
+    def values_of(self, outputs: jax.Array) -> jax.Array:
+        if self.distribution.atoms:
+            return categorical.expected_value(outputs, self.atom_values)
+        return outputs
 
     # The policy
 
     def action_values(self, policy: QPolicy, observations: Any) -> jax.Array:
+        def values(normalised: jax.Array) -> jax.Array:
+            return self.values_of(self.outputs(policy.params, normalised))
+
         normalised = self.extractor.normalise(policy.normaliser, observations)
-        return tiles.each(
-            functools.partial(self.q_values, policy.params), normalised, self.extractor.width
-        )
+        return tiles.each(values, normalised, self.extractor.width)
 
     def act(self, policy: QPolicy, observations: Any) -> jax.Array:
         best = exploration.greedy(self.action_values(policy, observations))
@@ -188,16 +238,27 @@ class DQN(Agent):
 
     @property
     def head(self) -> nn.Module:
-        shape, outputs = self.architecture, self.num_actions + self.dueling
+        shape, outputs = self.architecture, self.num_outputs
         if callable(shape.network):
             return shape.network(outputs)
         return MLP(shape.hidden, outputs, shape.layer_norm, products=product_type(shape.bfloat16))
 
     @property
+    def num_outputs(self) -> int:
+        return (self.num_actions + self.dueling) * (self.distribution.atoms or 1)
+
+    @property
+    def atom_values(self) -> jax.Array:
+        return categorical.support(self.distribution)
+
+    @property
     def buffer(self) -> ReplayBuffer:
         spaces = self.observation_space, self.action_space
         sizes = self.rollout_steps, self.num_envs
-        return ReplayBuffer(self.sampling, *spaces, *sizes, self.history, self.legal_actions_vary)
+        shape = self.sampling, *spaces, *sizes, self.history, self.legal_actions_vary
+        if self.prioritizing.prioritized:
+            return priorities.PrioritizedBuffer(*shape, prioritizing=self.prioritizing)
+        return ReplayBuffer(*shape)
 
     @property
     def updates_per_iteration(self) -> int:

@@ -152,6 +152,9 @@ def _end_to_end() -> Iterator[Workload]:
     yield Workload("self-play connect_four", measure, quick=True, learned=0.77)
     measure = _training("dqn", "deeptraffic", total_steps=204_800, replay_capacity=204_800)
     yield Workload("dqn deeptraffic", measure, learned=63)
+    yield Workload(
+        "dqn cartpole rainbow", _training("dqn", "cartpole", preset="rainbow"), learned=475
+    )
     measure = _training("ddpg", "lane", total_steps=512_000)
     yield Workload("ddpg lane", measure, learned=500)
     pixels = {"preset": "pixels", "total_steps": 64_000, "replay_capacity": 64_000}

@@ -171,6 +171,9 @@ class _Graph:
     def on_expm1(self, equation: Any, x: str) -> str:
         return self.node("Sub", self.node("Exp", x), self.constant(1, _output(equation).dtype))
 
+    def on_log1p(self, equation: Any, x: str) -> str:
+        return self.node("Log", self.node("Add", x, self.constant(1, _output(equation).dtype)))
+
     def on_select_n(self, equation: Any, condition: str, otherwise: str, chosen: str) -> str:
         return self.node("Where", condition, chosen, otherwise)
 

@@ -25,6 +25,8 @@ def require_settings(settings: Mapping[str, Any], observations: Space) -> None:
         (has_bytes, "read images or other bytes. Observe floats or classes"),
         (settings["optimizer"] == "muon", "orthogonalise steps. Use adam, rmsprop or sgd"),
         (settings.get("batch_norm"), "normalise over a batch, which it tiles. Use layer_norm"),
+        (settings.get("prioritized"), "report each sample's error. Set prioritized=false"),
+        (settings.get("atoms"), "project distributions onto atoms. Set atoms=0"),
         (critics > SHORT, f"train {critics} critics. Use at most {SHORT}"),
     ):
         if is_so:

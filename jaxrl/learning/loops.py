@@ -72,20 +72,23 @@ def repeat(
 ) -> tuple[Carry, Metrics]:
     """`update` on each of `batches` in turn, and the means of its scalar metrics.
 
-    They are summed as one vector. A scan's own outputs would cost three kernels each.
+    They are summed as one vector. A scan's own outputs would cost three kernels each. A metric
+    with a row for each sample comes back whole, with the batches one after another.
     """
     first, times = jax.tree.map(lambda x: x[0], batches), len(jax.tree.leaves(batches)[0])
     if times == 1:
         return update(start, first)
     once = jax.jit(update)  # so that finding its metrics and scanning it share one trace
-    names = list(once.eval_shape(start, first)[1])
+    names = [name for name, like in once.eval_shape(start, first)[1].items() if not like.shape]
 
-    def tallied(carry: tuple[Carry, jax.Array], batch: Any) -> tuple[Any, None]:
+    def tallied(carry: tuple[Carry, jax.Array], batch: Any) -> tuple[Any, Metrics]:
         after, metrics = once(carry[0], batch)
-        return (after, carry[1] + as_vector(metrics, names)), None
+        rows = {name: x for name, x in metrics.items() if name not in names}
+        return (after, carry[1] + as_vector(metrics, names)), rows
 
-    (end, sums), _ = jax.lax.scan(tallied, (start, jnp.zeros(len(names), jnp.float32)), batches)
-    return end, dict(zip(names, sums / times, strict=True))
+    (end, sums), rows = jax.lax.scan(tallied, (start, jnp.zeros(len(names), jnp.float32)), batches)
+    rows = {name: jax.lax.collapse(x, 0, 2) for name, x in rows.items()}
+    return end, dict(zip(names, sums / times, strict=True)) | rows
 
 
 def as_vector(metrics: Metrics, names: list[str]) -> jax.Array:

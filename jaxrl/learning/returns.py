@@ -8,10 +8,14 @@ from jaxrl_envs import short_axes
 
 
 def of_actions(values: jax.Array, actions: jax.Array) -> jax.Array:
-    """Each row's value of its action. Unlike indexing, this leaves no scatter in the gradient."""
-    chex.assert_shape(values, (len(actions), None))
+    """Each row's value of its action. Unlike indexing, this leaves no scatter in the gradient.
+
+    A value may itself be an array, such as a distribution.
+    """
+    chex.assert_shape(values, (len(actions), None, ...))
     chosen = jnp.arange(values.shape[1], dtype=actions.dtype)[:, None] == actions
-    return short_axes.fold(jnp.add, jnp.where(chosen, values.T, 0))
+    chosen = jnp.expand_dims(chosen, range(2, values.ndim))
+    return short_axes.fold(jnp.add, jnp.where(chosen, values.swapaxes(0, 1), 0))
 
 
 def next_value(

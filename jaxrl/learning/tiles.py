@@ -16,12 +16,9 @@ _MOST_UNTILED = 2**16  # activations in a layer
 def each(function: Callable[[Any], Any], batch: Any, width: int) -> Any:
     """`function(batch)`, where that treats every sample by itself."""
 
-    def joined(tiles: jax.Array, *rest: jax.Array) -> jax.Array:
-        return jnp.concatenate([tiles.reshape(-1, *tiles.shape[2:]), *rest])
-
     def tiled(batch: Any) -> Any:
         tiles, rest = _split(batch)
-        return jax.tree.map(joined, jax.lax.map(function, tiles), *map(function, rest))
+        return jax.tree.map(_joined, jax.lax.map(function, tiles), *map(function, rest))
 
     if not _is_large(batch, width):
         return function(batch)
@@ -30,21 +27,31 @@ def each(function: Callable[[Any], Any], batch: Any, width: int) -> Any:
 
 def mean(function: Callable[[Any], Any], batch: Any, width: int) -> Any:
     """`function(batch)`, where that is a mean over the samples, as a loss and its gradient are."""
+    return mean_and_each(lambda batch: (function(batch), None), batch, width)[0]
 
-    def tiled(batch: Any) -> Any:
-        def added(total: Any, part: Any) -> Any:
-            share = _size(part) / _size(batch)
-            return jax.tree.map(lambda a, b: a + share * b, total, function(part))
+
+def mean_and_each(function: Callable[[Any], tuple[Any, Any]], batch: Any, width: int) -> Any:
+    """`function(batch)`, where that gives some means, and then some results for each sample."""
+
+    def tiled(batch: Any) -> tuple[Any, Any]:
+        def added(total: Any, part: Any) -> tuple[Any, Any]:
+            share, (means, rows) = _size(part) / _size(batch), function(part)
+            return jax.tree.map(lambda a, b: a + share * b, total, means), rows
 
         tiles, rest = _split(batch)
-        total = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, batch))
-        total, _ = jax.lax.scan(lambda total, tile: (added(total, tile), None), total, tiles)
-        return added(total, *rest) if rest else total
+        total = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, batch)[0])
+        total, rows = jax.lax.scan(added, total, tiles)
+        total, *more = added(total, *rest) if rest else (total,)
+        return total, jax.tree.map(_joined, rows, *more)
 
     if not _is_large(batch, width):
         return function(batch)
     function = jax.jit(function)
     return jax.lax.platform_dependent(batch, cpu=tiled, default=function)
+
+
+def _joined(tiles: jax.Array, *rest: jax.Array) -> jax.Array:
+    return jnp.concatenate([tiles.reshape(-1, *tiles.shape[2:]), *rest])
 
 
 def _size(batch: Any) -> int:

@@ -65,6 +65,7 @@ def _dense_layers(agent: DQN, policy: Any) -> list[Layer]:
     shape = agent.architecture
     needs = {
         "network=mlp": shape.network == "mlp",
+        "atoms=0": not agent.distribution.atoms,
         "layer_norm=false": not shape.layer_norm,
         "observation_clip=0": policy.normaliser is None or shape.observation_clip == 0,
     }

@@ -71,6 +71,9 @@ class ReplayBuffer:
         )
         return self.settings.overlap and can
 
+    def empty(self) -> Columns:
+        return self.storage.empty()
+
     def add_and_sample(
         self,
         key: jax.Array,
@@ -83,19 +86,26 @@ class ReplayBuffer:
 
         One draw for all of an iteration's updates keeps replay out of their loop.
         """
-        sample = functools.partial(
-            self.storage.sample,
+        after = self.storage.add(stored, rollout, iteration)
+        if not self.overlaps:
+            return after, self._sample(after, key, iteration, gamma)
+        # Without the rollout being replaced, both hold the same. A CPU would copy the earlier one.
+        source = jax.lax.platform_dependent(cpu=lambda: after, default=lambda: stored)
+        drawn = self._sample(source, key, jnp.maximum(iteration - 1, 0), gamma)
+        counts = jnp.full(drawn.reward.shape, iteration > 0)  # at first there is nothing to sample
+        counts &= True if drawn.has_target is None else drawn.has_target
+        return after, drawn._replace(has_target=counts)
+
+    def _sample(
+        self, stored: Columns, key: jax.Array, iteration: jax.Array, gamma: float
+    ) -> Sample:
+        return self.storage.sample(
+            stored,
+            key,
+            iteration,
             shape=(self.settings.updates, self.settings.batch_size),
             n_step=self.settings.n_step,
             gamma=gamma,
             turns=self.history.turns,
+            spared_rollouts=int(self.overlaps),
         )
-        after = self.storage.add(stored, rollout, iteration)
-        if not self.overlaps:
-            return after, sample(after, key, iteration)
-        # Without the rollout being replaced, both hold the same. A CPU would copy the earlier one.
-        source = jax.lax.platform_dependent(cpu=lambda: after, default=lambda: stored)
-        drawn = sample(source, key, jnp.maximum(iteration - 1, 0), spared_rollouts=1)
-        counts = jnp.full(drawn.reward.shape, iteration > 0)  # at first there is nothing to sample
-        counts &= True if drawn.has_target is None else drawn.has_target
-        return after, drawn._replace(has_target=counts)

@@ -32,6 +32,8 @@ class Sample(NamedTuple):
     next_observation: Any
     has_target: jax.Array | None = None  # not if it was cut off before its player's next turn
     next_legal: jax.Array | None = None  # [actions] with `next_observation`
+    weight: jax.Array | None = None  # in the loss, if steps are drawn by priority
+    slot: jax.Array | None = None  # where that priority is kept
 
     def seen_through(self, change: Callable[[Any], Any]) -> "Sample":
         before, after = change(self.observation), change(self.next_observation)
@@ -95,7 +97,23 @@ class Replay:
         turns: int = 1,
         spared_rollouts: int = 0,
     ) -> Sample:
-        """Uniform samples, after this iteration's `add`. A full buffer's oldest can be spared.
+        """Uniform samples, after this iteration's `add`. A full buffer's oldest can be spared."""
+        rollouts = jnp.minimum(iteration, self.rollouts - spared_rollouts - 1) + 1
+        held = rollouts * self.rollout_size
+        unanswered = jnp.minimum((turns - 1) * self.num_envs, held - 1) if turns > 1 else 0
+        age = jax.random.randint(key, shape, unanswered, held, jnp.int32)
+        return self.windows(stored, age, iteration, n_step, gamma, turns)
+
+    def windows(
+        self,
+        stored: Columns,
+        age: jax.Array,
+        iteration: jax.Array,
+        n_step: int,
+        gamma: float | jax.Array,
+        turns: int,
+    ) -> Sample:
+        """The samples that begin with the steps of these ages.
 
         A window stops early where its episode ends or the stored steps do. Where players with
         rewards of their own take `turns`, a step is a whole round, from one player's side.
@@ -104,10 +122,7 @@ class Replay:
         def read(name: str, ages: jax.Array) -> jax.Array:
             return self._read(stored, name, ages, iteration)
 
-        rollouts = jnp.minimum(iteration, self.rollouts - spared_rollouts - 1) + 1
-        held = rollouts * self.rollout_size
-        unanswered = jnp.minimum((turns - 1) * self.num_envs, held - 1) if turns > 1 else 0
-        age = jax.random.randint(key, shape, unanswered, held, jnp.int32).ravel()
+        shape, age = age.shape, age.ravel()
         offsets = jnp.arange(n_step * turns, dtype=jnp.int32)[:, None]
         ages = age - offsets * self.num_envs
         window = jnp.maximum(ages, 0)

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxrl
 import jaxrl_envs
@@ -73,6 +74,45 @@ def test_a_gradient_step_by_hand(settings, loss, steps):
     assert metrics["loss"] == pytest.approx(loss)
     moved = after.params.unpack().head["kernel_0"] - before.head["kernel_0"]
     np.testing.assert_allclose(moved.T, np.array([[0, steps[0]], [steps[1], 0]]) / 2, atol=1e-6)
+
+
+def test_weights_scale_a_step_but_not_the_errors_that_it_reports():
+    agent, learner = linear_dqn(optimizer="sgd", prioritized=True)
+    learner = with_tables(learner, *[table([0, 0], [0, 0])] * 2)
+    after, metrics = updated(agent, 1.0, learner, weight=jnp.array([1, 0.25]), slot=BATCH.action)
+    assert after.params.unpack().head["kernel_0"].T.tolist() == [[0, 0.5], [0.25, 0]]
+    assert metrics["errors"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("double", "legal", "expected"),
+    [
+        (False, [True, True], [0, 0.2, 0.8]),
+        (True, [True, True], [0, 0.7, 0.3]),
+        (True, [True, False], [0, 0.2, 0.8]),
+        (False, [False, False], [0, 1, 0]),
+    ],
+)
+def test_a_distribution_by_hand(double, legal, expected):
+    """Over 0, 1 and 2. The first sample's target is 1 + half of a return from state 1."""
+    agent, learner = linear_dqn(atoms=3, value_max=2, double=double)
+
+    def network(*actions):
+        return table(*[np.log(np.multiply(actions, [1, 2, 3])).ravel()] * 2)
+
+    low, high = [0.6, 0.2, 0.2], [0.1, 0.2, 0.7]
+    learner = with_tables(learner, network(low, high), network(high, low))
+    batch = BATCH._replace(next_legal=np.array([legal] * 2), slot=BATCH.action)
+
+    @jax.jit
+    def outcomes():
+        values = agent.action_values(QPolicy(learner.params.unpack(), None), jnp.arange(1))
+        return values, agent.targets(learner, batch), agent.gradient(learner, batch)[1]["errors"]
+
+    values, targets, errors = outcomes()
+    np.testing.assert_allclose(values, [[0.6, 1.6]], atol=1e-6)
+    np.testing.assert_allclose(targets, [expected, [0, 0, 1]], atol=1e-6)
+    np.testing.assert_allclose(errors, stats.entropy(targets, [high, low], axis=1), atol=1e-6)
 
 
 def test_dueling_by_hand():

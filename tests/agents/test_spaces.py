@@ -13,7 +13,7 @@ from PIL import Image
 
 import jaxrl
 import jaxrl_envs
-from helpers import assert_same
+from helpers import RAINBOW, assert_same
 from jaxrl import UsageError
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.tabular import QLearning
@@ -117,9 +117,10 @@ def train(algorithm, out, **settings):
     return jaxrl.train(algorithm, env, out=out, preset="none", seeds=2, **sizes | own | settings)
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module", params=[*CASES, pytest.param("rainbow", marks=pytest.mark.slow)])
 def run(request, tmp_path_factory):
-    return train(request.param, tmp_path_factory.mktemp(request.param), progress=False)
+    algorithm, more = ("dqn", RAINBOW) if request.param == "rainbow" else (request.param, {})
+    return train(algorithm, tmp_path_factory.mktemp(request.param), progress=False, **more)
 
 
 def every_order(run):
@@ -178,9 +179,15 @@ def test_a_stopped_run_resumes_exactly(run, tmp_path):
         if row["env_steps"] > 2400:
             raise KeyboardInterrupt
 
+    more = {name: run.config[name] for name in RAINBOW if name in run.config}
     with pytest.raises(KeyboardInterrupt):
         train(
-            run.config["algorithm"], tmp_path, callback=stop, checkpoint_every=960, progress=False
+            run.config["algorithm"],
+            tmp_path,
+            callback=stop,
+            checkpoint_every=960,
+            progress=False,
+            **more,
         )
     env = CASES[run.config["algorithm"]][0]
     resumed = jaxrl.resume(tmp_path, trust=[env], progress=False)

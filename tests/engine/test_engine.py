@@ -91,9 +91,10 @@ def test_the_program_does_not_grow_with_the_work():
     ],
 )
 @pytest.mark.parametrize("updates", [1, 2])
-def test_replay_is_never_copied(shape, num_envs, rollout_steps, n_step, updates):
+@pytest.mark.parametrize("prioritized", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_replay_is_never_copied(shape, num_envs, rollout_steps, n_step, updates, prioritized):
     sizes = {"num_envs": num_envs, "rollout_steps": rollout_steps, "replay_capacity": 4_000_000}
-    sizes |= {"n_step": n_step, "updates": updates}
+    sizes |= {"n_step": n_step, "updates": updates, "prioritized": prioritized}
     memory = lowered(shape, **sizes).compile(devices.compiler_options(True)).memory_analysis()
     assert memory.temp_size_in_bytes < 500_000
     assert memory.output_size_in_bytes - memory.alias_size_in_bytes < 500_000

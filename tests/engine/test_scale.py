@@ -8,6 +8,7 @@ import pytest
 import jaxrl
 import jaxrl_envs
 from helpers import (
+    RAINBOW,
     assert_close,
     command,
     interrupted,
@@ -87,8 +88,9 @@ def test_q_learnings_update_does_too():
     assert_close(*whole_and_sharded(lambda s, clock: QLearning().update(table, s, clock)[0], steps))
 
 
-def test_shards_split_the_environments_and_replay_and_learn_as_one(tmp_path):
-    run = tiny(out=tmp_path, shards=0)
+@pytest.mark.parametrize("settings", [{}, pytest.param(RAINBOW, marks=pytest.mark.slow)])
+def test_shards_split_the_environments_and_replay_and_learn_as_one(tmp_path, settings):
+    run = tiny(out=tmp_path, shards=0, **settings)
     assert (run.config["shards"], run.summary["env_steps"]) == (4, 1280)
     (state,) = stored_state(tmp_path).values()
     assert state["slots.observation"].shape == (4, 2, 4)

@@ -5,7 +5,7 @@ import pytest
 
 import jaxrl
 import jaxrl_envs
-from helpers import TINY, finish, launch
+from helpers import RAINBOW, TINY, finish, launch
 from jaxrl import UsageError
 
 PIXELS = {"env.observation": "pixels", "env.image_height": 20, "frame_stack": 2}
@@ -19,7 +19,7 @@ def flax_layers(outputs):
 POLICIES = {
     "table": ("q_learning", "gridworld", {"total_steps": 20_000}),
     "one-hot": ("dqn", "gridworld", TINY),
-    "dueling": ("dqn", "cartpole", TINY | {"dueling": True}),
+    "rainbow": ("dqn", "cartpole", TINY | RAINBOW),
     "flax": (
         "dqn",
         "cartpole",

@@ -51,6 +51,8 @@ def test_a_cpu_begins_nothing_fused(tmp_path):
     [
         ("dqn", {"optimizer": "muon"}, "orthogonalise"),
         ("dqn", {"network": nn.Dense}, "network of your own"),
+        ("dqn", {"prioritized": True}, "prioritized=false"),
+        ("dqn", {"atoms": 51}, "atoms=0"),
         ("dqn", {"shards": 2}, "over 2 shards"),
         ("dqn", {"hidden": [300]}, "rows of 300 numbers"),
         ("dqn", {"hidden": [256, 256]}, r"at least 5\d\d KiB of shared memory"),

@@ -160,11 +160,19 @@ def test_repeat_gives_the_means_of_the_metrics(times):
     assert (total, means) == {1: (10, {"x": 0, "t": 10}), 4: (16, {"x": 1.5, "t": 11})}[times]
 
 
+@pytest.mark.parametrize("times", [1, 4])
+def test_repeat_keeps_a_metric_of_each_sample_whole(times):
+    batches = jnp.arange(3.0 * times).reshape(times, 3)
+    _, metrics = loops.repeat(lambda t, x: (t, {"each": x, "first": x[0]}), 0.0, batches)
+    assert metrics["each"].tolist() == list(range(3 * times))
+
+
 @pytest.mark.parametrize("size", [3, 4096, 5000, 5003])
 def test_tiles_change_no_result(size):
     batch = {"x": jnp.linspace(0, 1, 2 * size).reshape(size, 2), "y": jnp.arange(size)}
     for over, function in (
         (tiles.each, lambda b: (b["x"].sum(axis=1), b["y"] + 1)),
         (tiles.mean, lambda b: (b["x"].mean(axis=0), jnp.sqrt(b["y"]).mean())),
+        (tiles.mean_and_each, lambda b: (b["x"].mean(axis=0), b["y"] + 1)),
     ):
         assert_close(jax.jit(over, static_argnums=(0, 2))(function, batch, 64), function(batch))

@@ -199,3 +199,5 @@ def test_an_export_computes_what_the_policy_does(tmp_path):
     )
     with pytest.raises(UsageError, match="observation_clip=0"):
         jaxrl.export(run.path, file, "netjs")
+    with pytest.raises(UsageError, match="atoms=0"):
+        jaxrl.export(jaxrl.train("dqn", "deeptraffic", atoms=3, **SMALL), file, "netjs")

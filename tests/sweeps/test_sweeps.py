@@ -13,7 +13,7 @@ import pytest
 from scipy import stats
 
 import jaxrl
-from helpers import TINY, assert_close, finish, launch, tiny
+from helpers import RAINBOW, TINY, assert_close, finish, launch, tiny
 from jaxrl import UsageError
 from jaxrl.config.configuring import configure
 from jaxrl.engine import devices
@@ -171,12 +171,20 @@ def test_numbers_share_one_compilation_even_with_the_winner(monkeypatch):
     assert len(compiled) == 3  # init, learn and evaluate
 
 
-def test_a_dqn_trial_equals_its_solo_run():
-    settings = TINY | {"total_steps": 96, "progress": False}
-    search = {"learning_rate": [0.001, 0.01], "target_period": [1, 2], "env.gravity": [5]}
+@pytest.mark.parametrize(
+    ("fixed", "search"),
+    [
+        ({}, {"learning_rate": [0.001, 0.01], "target_period": [1, 2], "env.gravity": [5]}),
+        pytest.param(
+            RAINBOW, {"priority_exponent": [0.2, 1], "value_max": [0, 50]}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_dqn_trial_equals_its_solo_run(fixed, search):
+    settings = TINY | fixed | {"total_steps": 96, "progress": False}
     sweep = jaxrl.sweep("dqn", "cartpole", search=search, seeds=1, final_seeds=1, **settings)
     for trial in sweep.trials:
-        alone = tiny(total_steps=96, **trial.settings)
+        alone = tiny(total_steps=96, **fixed, **trial.settings)
         assert_close(sweep.policy(trial.members[0]).parameters, alone.policy().parameters, 1e-3)
 
 

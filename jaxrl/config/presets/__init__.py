@@ -10,7 +10,10 @@ from jaxrl_envs.errors import unknown
 
 
 def tables(algorithm: str) -> dict[str, dict[str, Any]]:
-    """Presets by environment, then by name. Those under `any` change any one's default."""
+    """Presets by environment, then by name. Those under `any` change any one's default.
+
+    An environment's own preset of the same name as one of those changes that in turn.
+    """
     if algorithm not in ALGORITHMS:
         return {}
     return _read(algorithm)
@@ -47,7 +50,7 @@ def get(
             value = (given.get(table, {}) if table else given).get(setting, usual)
             if name == "default" and (value.lower() if isinstance(value, str) else value) != usual:
                 name = other
-    return beneath | presets[name]
+    return beneath | general.get(name, {}) | presets[name]
 
 
 def _read(name: str) -> dict[str, Any]:
