@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.replay.table import take
+from jaxrl_envs.barrier import computed_once
 
 FAN = 16  # a line of a CPU's cache; a binary tree would take a GPU four times the launches
 
@@ -31,7 +32,10 @@ def draw(tree: Tree, key: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
         before = jnp.matmul(masses, np.float32(children[:, None] < children), precision="highest")
         point = share[:, None] * (before[:, -1:] + masses[:, -1:])
         node = node * FAN + jnp.where((before <= point) & (masses > 0), children, 0).max(axis=1)
-    return node, take(tree[0], node)
+    # The slots depend on the masses, so that those are read before any write to these slots.
+    # Otherwise XLA would copy the whole level.
+    drawn = computed_once(take(tree[0], node))
+    return jnp.where(drawn > 0, node, 0), drawn
 
 
 def assign(tree: Tree, slots: jax.Array, masses: jax.Array) -> Tree:
