@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.replay import sum_tree
 from jaxrl.replay.buffer import ReplayBuffer
@@ -84,7 +85,7 @@ class PrioritizedBuffer(ReplayBuffer):
         """A weight is 1 / (N × the step's chance), over the greatest such in the draw."""
         shape = self.settings.updates, self.settings.batch_size
         slots, priorities = sum_tree.draw(self._tree(stored), key, shape[0] * shape[1])
-        priorities = jnp.maximum(priorities, jnp.finfo(jnp.float32).tiny)  # if none is ready yet
+        priorities = jnp.maximum(priorities, np.finfo(np.float32).tiny)  # if none is ready yet
         slots, weights = slots.reshape(shape), (priorities.min() / priorities).reshape(shape)
         ages, n_step = self._mirrored(slots, iteration), self.settings.n_step
         sample = self.storage.windows(stored, ages, iteration, n_step, gamma, self.history.turns)
