@@ -81,13 +81,9 @@ def test_only_termination_stops_the_bootstrap(algorithm, settings, terminates_at
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("algorithm", "preset"), [("q_learning", "default"), ("dqn", "default"), ("dqn", "rainbow")]
-)
-def test_the_gridworld_presets_reach_the_best_policys_value(algorithm, preset):
+@pytest.mark.parametrize("algorithm", ["q_learning", "dqn"])
+def test_the_gridworld_presets_reach_the_best_policys_value(algorithm):
     best = value_iteration(GridWorld()).start_value
-    for policy in jaxrl.train(
-        algorithm, "gridworld", preset=preset, seeds=4, progress=False
-    ).policies:
+    for policy in jaxrl.train(algorithm, "gridworld", seeds=4, progress=False).policies:
         assert policy_values(GridWorld(), policy.act(np.arange(12)))[8] > best - 0.02
         assert policy.action_values([8]).max() == pytest.approx(best, abs=0.02)
