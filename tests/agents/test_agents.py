@@ -65,6 +65,7 @@ def test_collect_carries_an_actors_state_through_each_episode_and_stacks_its_ext
     [
         ("q_learning", {}),
         ("dqn", {"n_step": 1}),
+        pytest.param("dqn", {"preset": "rainbow"}, marks=pytest.mark.slow),
         ("dqn", {"n_step": 3, "replay": False, "target_network": False}),
     ],
 )

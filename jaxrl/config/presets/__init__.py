@@ -11,7 +11,10 @@ from jaxrl_envs.errors import unknown
 
 
 def tables(algorithm: str) -> dict[str, dict[str, Any]]:
-    """Presets by environment, then by name. Those under `any` change any one's default."""
+    """Presets by environment, then by name. Those under `any` change any one's default.
+
+    An environment's own preset of the same name as one of those changes that in turn.
+    """
     if algorithm not in ALGORITHMS:
         return {}
     return _read(algorithm)
@@ -35,7 +38,7 @@ def get(
     own, beneath = _matching(found, environment), {}
     if family:
         hosted, beneath = on_host(algorithm), _read("host")["any"][f"{family}:*"]
-        own = _matching(hosted, environment) or hosted.get(f"{family}:*", {})
+        own = hosted.get(environment.lower()) or hosted.get(f"{family}:*", {})
     general = {
         name: _on(own.get("default", {}), each) for name, each in found.get("any", {}).items()
     }
@@ -48,14 +51,16 @@ def get(
             value = (given.get(table, {}) if table else given).get(setting, usual)
             if name == "default" and (value.lower() if isinstance(value, str) else value) != usual:
                 name = other
-    return beneath | presets[name]
+    return beneath | general.get(name, {}) | presets[name]
 
 
 def _matching(tables: dict[str, dict[str, Any]], environment: str) -> dict[str, Any]:
-    """An environment's own presets, or else those of a pattern in which `*` is any text."""
-    name = environment.lower()
-    matches = (presets for key, presets in tables.items() if fnmatch.fnmatchcase(name, key))
-    return tables.get(name) or next(matches, {})
+    """An environment's presets. In a table's name `*` is any text, and later ones amend earlier."""
+    found: dict[str, Any] = {}
+    for pattern, presets in tables.items():
+        for name in presets if fnmatch.fnmatchcase(environment.lower(), pattern) else ():
+            found[name] = found.get(name, {}) | presets[name]
+    return found
 
 
 def _read(name: str) -> dict[str, Any]:
