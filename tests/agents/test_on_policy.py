@@ -173,3 +173,15 @@ def test_mistakes(algorithm, environment, settings, message):
     for start in (jaxrl.build, jaxrl.train):
         with pytest.raises(UsageError, match=message):
             start(algorithm, environment, **SMALL | settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["ppo", "pqn"])
+def test_a_simulator_on_the_host_trains_and_resumes_with_a_blank_memory(algorithm, tmp_path):
+    settings = SMALL | {"recurrent": 4, "total_steps": 192, "eval_episodes": 2, "progress": False}
+    jaxrl.train(algorithm, "gymnasium:CartPole-v1", out=tmp_path, **settings)
+    run = jaxrl.resume(tmp_path, total_steps=384, progress=False)
+    assert run.summary["members"][0]["new_episodes_at"] == [192]
+    agent = run.policy().agent
+    state = jax.tree.map(jnp.ones_like, agent.init(jax.random.key(0)))
+    assert not agent.break_off(state, 0).memory.any()

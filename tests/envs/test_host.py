@@ -283,10 +283,11 @@ def test_any_simulator_gets_the_defaults_of_its_family():
 
 
 @pytest.mark.extra
-@pytest.mark.parametrize("algorithm", ["dqn", "ddpg", "td3", "sac", "q_learning"])
+@pytest.mark.parametrize("algorithm", ["dqn", "ddpg", "td3", "sac", "q_learning", "ppo", "pqn"])
 def test_the_presets_are_valid(algorithm):
     any_task = {"dqn": "Acrobot-v1", "ddpg": "MountainCarContinuous-v0", "q_learning": "Taxi-v4"}
     any_task |= dict.fromkeys(["td3", "sac"], any_task["ddpg"])
+    any_task |= dict.fromkeys(["ppo", "pqn"], any_task["dqn"])
     for environment, names in presets.on_host(algorithm).items():
         environment = environment.replace("atari:*", "atari:pong").replace("*", any_task[algorithm])
         for name, settings in names.items():
