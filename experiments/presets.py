@@ -73,11 +73,10 @@ TASKS = {
     "pixels": Task("ddpg", "pendulum", {"preset": "pixels", "seeds": 2}),
     "acrobot": Task("dqn", "gymnax:Acrobot-v1", {"seeds": 4}),
     "mountain_car": Task("ddpg", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
-    "dqn_breakout": Task("dqn", "gymnax:Breakout-MinAtar", {}),
-    **{
-        game.lower(): Task("pqn", f"gymnax:{game}-MinAtar", {"seeds": 3})
-        for game in ("Asterix", "Breakout", "Freeway", "SpaceInvaders", "Seaquest")
-    },
+    "asterix": Task("pqn", "gymnax:Asterix-MinAtar", {"seeds": 3}),
+    "breakout": Task("dqn", "gymnax:Breakout-MinAtar", {"seeds": 3}),
+    "freeway": Task("pqn", "gymnax:Freeway-MinAtar", {"seeds": 3}),
+    "space_invaders": Task("ppo", "gymnax:SpaceInvaders-MinAtar", {"seeds": 3}),
     **{
         f"{algorithm}_{name}": Task(algorithm, environment, {"seeds": seeds} | settings)
         for algorithm in ("ppo", "pqn")

@@ -3,7 +3,7 @@
 MinAtar (Young and Tian 2019) has Atari games on a screen of 10 × 10. We use gymnax's, in which an
 episode ends after 1,000 steps, or 2,500 in Freeway.
 
-Each agent has its one preset for all the games, cut to 2M steps, or the whole 10M with `--full`.
+Each agent has its one preset for all the games, for 1M steps, or for 10M with `--full`.
 All have the same network, and learn from each step about once. So this compares them at about equal
 steps and equal arithmetic, and not each at its best. A score is the last policy's, greedy, on 64
 fresh episodes. A seed's *share* is its mean over the games of its score divided by a good one:
@@ -27,8 +27,8 @@ AGENTS = {
 
 def run(lab: Lab) -> Findings:
     games = lab.pick(["Breakout"], [*GOOD_SCORES], [*GOOD_SCORES])
-    sizes = {"seeds": lab.pick(1, 3, 32), "total_steps": lab.pick(4096, 2_048_000, 10_240_000)}
-    sizes |= {"eval_episodes": lab.pick(2, 64, 64), "eval_every": lab.pick(0, 512_000, 0)}
+    sizes = {"seeds": lab.pick(1, 3, 32), "total_steps": lab.pick(4096, 1_024_000, 10_240_000)}
+    sizes |= {"eval_episodes": lab.pick(2, 64, 64), "eval_every": lab.pick(0, 256_000, 0)}
     arms = {
         (agent, game): lab.train(
             f"{agent}-{game}", algorithm, f"gymnax:{game}-MinAtar", preset=preset, **sizes
