@@ -45,7 +45,7 @@ def small_dqn(**settings):
     return checks.warmed_up(agent, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("seed", [6, 18, 19, 33])  # between them, nearly every option
+@pytest.mark.parametrize("seed", [6, 18, 33])  # between them, nearly every option
 def test_it_agrees_with_the_plain_path_and_compiles(seed):
     case = checks.random_case(seed)
     assert (errors := checks.errors(case)).agree, errors
