@@ -22,6 +22,7 @@ import jaxrl
 import jaxrl_envs
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.sac import SAC
 from jaxrl.engine import devices, footprint, member
 from jaxrl.engine.program import program_for
 from jaxrl.kernels import fused, support
@@ -108,7 +109,7 @@ _rounded_product.defvjp(lambda *operands: (_rounded_product(*operands), operands
 
 
 class Case(NamedTuple):
-    agent: DQN | DDPG
+    agent: DQN | DDPG | SAC
     learner: Any
     batches: Any
 
@@ -204,11 +205,10 @@ def warmed_up(agent: Any, random: np.random.Generator, has_gaps: bool = False) -
             after,
             random.random(shape) < 0.8 if has_gaps else None,
         )
-        return (
-            sample
-            if isinstance(agent, DQN)
-            else (sample, 0.4 * drawn(agent.action_space).reshape(*shape, -1))
-        )
+        if isinstance(agent, DQN):
+            return sample
+        scales = (1, 1) if isinstance(agent, SAC) else (0.4,)
+        return sample, *(x * drawn(agent.action_space).reshape(*shape, -1) for x in scales)
 
     first = _jit(lambda key: agent.init(key).learner)(jaxrl_envs.key(int(random.integers(2**31))))
     return Case(agent, Case(agent, first, batches()).learned()[0], batches())

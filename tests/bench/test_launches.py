@@ -76,7 +76,7 @@ def test_an_iteration_keeps_to_its_budget(name):
     assert counted["launches"] > 0.8 * budget["launches"], "Lower the budget."
 
     state = footprint.bytes_of(program.state_shapes)
-    if CASES[name].algorithm in ("dqn", "ddpg"):
+    if CASES[name].algorithm in ("dqn", "ddpg", "td3", "sac"):
         working = program.executable("learn").memory_analysis().temp_size_in_bytes
         assert working < state / 2, "Replay has been copied."
 

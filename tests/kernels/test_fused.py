@@ -10,6 +10,7 @@ from benchmarks import fused as checks
 from helpers import TINY, assert_close, interrupted, stored_state, tiny
 from jaxrl.agents.ddpg import DDPG
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.sac import SAC
 from jaxrl.engine import devices, offline
 from jaxrl.kernels.memory import MOMENTS
 from jaxrl.kernels.routines import SHARED_BYTES
@@ -48,6 +49,15 @@ def small_dqn(**settings):
 @pytest.mark.parametrize("seed", [6, 18, 19, 33])  # between them, nearly every option
 def test_it_agrees_with_the_plain_path_and_compiles(seed):
     case = checks.random_case(seed)
+    assert (errors := checks.errors(case)).agree, errors
+    compile_for_an_h100(case)
+
+
+@pytest.mark.parametrize("actions", [1, 6])
+def test_it_takes_sacs_updates(actions):
+    agent = SAC(hidden=(12,), batch_size=70, updates=4, output_init=0.3, replay_capacity=1)
+    agent = agent.for_spaces(Box(-9, 9, (3,)), Box(-1, 3, (actions,)))
+    case = checks.warmed_up(agent, np.random.default_rng(0))
     assert (errors := checks.errors(case)).agree, errors
     compile_for_an_h100(case)
 
