@@ -88,16 +88,14 @@ TASKS = {
             ("cartpole", "cartpole", 20, {}),
             ("acrobot", "gymnax:Acrobot-v1", 4, {}),
             ("mountain_car", "gymnax:MountainCar-v0", 4, {}),
+            ("no_speeds", "cartpole", 20, {"preset": "memory"}),
+            ("no_speeds_forgetting", "cartpole", 20, {"preset": "memory", "recurrent": 0}),
             ("chain", "gymnax:MemoryChain-bsuite", 4, _SHORT | {"recurrent": 16}),
             ("chain_forgetting", "gymnax:MemoryChain-bsuite", 4, _SHORT),
         )
     },
     "ppo_pendulum": Task("ppo", "pendulum", {"seeds": 20}),
     "ppo_pushed_car": Task("ppo", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
-    "ppo_no_speeds": Task("ppo", "cartpole", {"preset": "memory", "seeds": 20}),
-    "ppo_no_speeds_forgetting": Task(
-        "ppo", "cartpole", {"preset": "memory", "seeds": 20, "recurrent": 0}
-    ),
     "inverted_pendulum": Task("ddpg", "brax:inverted_pendulum", {"seeds": 2}),
     "halfcheetah": Task("ddpg", "brax:halfcheetah", {}, forward_speed),
 }

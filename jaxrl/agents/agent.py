@@ -93,7 +93,7 @@ class Agent(Settings):
 
     @abc.abstractmethod
     def act(self, policy: Any, observations: Any) -> jax.Array:
-        """The greedy action for each of a batch of observations."""
+        """The greedy action for each of a batch of observations, as `perceive` gives them."""
 
     def policy(self, state: Any) -> Any:
         """The part of the state that `act` needs."""
@@ -166,9 +166,15 @@ class Agent(Settings):
             raise UsageError(f"{name} cannot learn a game between opponents. Try alphazero.")
         if not self.takes_legal_actions and has_legal_actions(env):
             raise UsageError(f"{name} needs every action to be legal in every state.")
+        self.require_one_memory(env)
         env.check_discount(self.gamma)
         if self.is_fused:
             support.require_settings(self.values(), env.observation_space)
+
+    def require_one_memory(self, env: Env) -> None:
+        """Raise a `UsageError` if the policy has a memory, and several players would share it."""
+        if self.memory_size and env.num_players > 1:
+            raise UsageError(f"A memory would mix the turns of {env.num_players} players.")
 
     def require_one_return(self, env: Env) -> None:
         """Raise a `UsageError` if players take turns in `env`, and each has rewards of its own."""

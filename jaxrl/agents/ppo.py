@@ -29,18 +29,19 @@ class Network(NamedTuple):
     log_std: jax.Array | None  # of continuous actions
 
 
-class ActorCritic(NamedTuple):
+class Policy(NamedTuple):
     """The critic, and the scale that it counts in, are here only for `init_from`."""
 
     network: Network
     normaliser: Normaliser | None
-    reward_normaliser: Normaliser | None
+    reward_scale: RewardScale
 
 
 class State(NamedTuple):
     learner: Learner
     normaliser: Normaliser | None
-    reward_scale: RewardScale | None
+    reward_scale: RewardScale
+    reward_sums: jax.Array  # [num_envs] discounted, of the episodes under way
     memory: jax.Array | None  # [num_envs, recurrent]
 
 
@@ -74,7 +75,10 @@ class PPO(Agent):
     normalize_advantages: bool = fixed(True, "By their mean and variance in each rollout.")
     normalize_rewards: bool = fixed(True, "By the running spread of their discounted sums.")
     initial_std: float = number(
-        0.0, "Of continuous actions, whose half-range is 1; 0 is 2 / √(their number).", ge=0
+        0.0,
+        "Of continuous actions, whose half-range is 1; 0 is 2 / √(their number). With init_from, "
+        "the stored one is kept.",
+        ge=0,
     )
     shared_network: bool = fixed(False, "One MLP gives both the policy and the value.")
 
@@ -89,11 +93,12 @@ class PPO(Agent):
             checked_parameters(self.head(outputs), outputs, key, example)
             for outputs, key in zip(self.head_outputs, keys, strict=False)
         )
-        network = Network(trunk, heads, self.distribution.init(self.initial_std))
+        network = Network(trunk, heads, self.action_distribution.init(self.initial_std))
         return State(
             Learner.of(self.optimizing, network),
             self.trunk.extractor.init_normaliser(),
-            RewardScale.init(self.num_envs) if self.normalize_rewards else None,
+            RewardScale.init(),
+            jnp.zeros(self.num_envs, jnp.float32),
             self.trunk.blank_memory(self.num_envs),
         )
 
@@ -107,8 +112,10 @@ class PPO(Agent):
             act_key, envs, behave, state.memory
         )
 
-        scale = state.reward_scale and state.reward_scale.update(rollout, self.gamma, clock.mean)
-        if scale:
+        scale, under_way = state.reward_scale, state.reward_sums
+        if self.normalize_rewards:
+            sums, under_way = rollouts.discounted_sums(rollout, under_way, self.gamma)
+            scale = scale.update(sums, clock.mean)
             rollout = rollout._replace(reward=scale.apply(rollout.reward))
         following = rollouts.next_values(
             chosen.value,
@@ -134,24 +141,24 @@ class PPO(Agent):
             self.trunk.samples(normaliser, state.memory, rollout, (chosen, advantages, targets)),
             clock.mean,
         )
-        return State(learner, normaliser, scale, memory), envs, metrics
+        return State(learner, normaliser, scale, under_way, memory), envs, metrics
 
     def explore(
-        self, policy: ActorCritic, key: jax.Array, memory: Any, observations: Any, legal: Any = None
+        self, policy: Policy, key: jax.Array, memory: Any, observations: Any, legal: Any = None
     ) -> tuple[jax.Array, Any, tuple[Choice, Any]]:
         percepts, memory = self.perceive(policy, memory, observations)
         outputs, value = self.read(policy, percepts)
         given = outputs, policy.network.log_std, legal
-        draw = self.distribution.draw(key, *given)
-        log_chance, _ = self.distribution.log_chance_and_entropy(*given, draw)
-        action = self.distribution.action(draw, legal)
+        draw = self.action_distribution.draw(key, *given)
+        log_chance, _ = self.action_distribution.log_chance_and_entropy(*given, draw)
+        action = self.action_distribution.action(draw, legal)
         return action, memory, (Choice(draw, legal, log_chance, value), memory)
 
     def loss(
         self, network: Network, features: Any, labels: tuple[Choice, jax.Array, jax.Array]
     ) -> tuple[jax.Array, Metrics]:
         (then, advantages, targets), (outputs, values) = labels, self.forward(network, features)
-        log_chance, entropy = self.distribution.log_chance_and_entropy(
+        log_chance, entropy = self.action_distribution.log_chance_and_entropy(
             outputs, network.log_std, then.legal, then.draw
         )
         log_ratio = log_chance - then.log_chance
@@ -170,41 +177,37 @@ class PPO(Agent):
     def forward(self, network: Network, features: Any) -> tuple[jax.Array, jax.Array]:
         """The distribution's outputs, and the values."""
         results = [
-            jnp.asarray(self.head(outputs).apply({"params": params}, features))
+            jnp.asarray(self.head(outputs).apply({"params": params}, features), jnp.float32)
             for outputs, params in zip(self.head_outputs, network.heads, strict=True)
         ]
-        return results[0][:, : self.distribution.outputs], results[-1][:, -1]
+        return results[0][:, : self.action_distribution.outputs], results[-1][:, -1]
 
     # The policy
 
-    def perceive(self, policy: ActorCritic, memory: Any, observations: Any) -> tuple[Any, Any]:
+    def perceive(self, policy: Policy, memory: Any, observations: Any) -> tuple[Any, Any]:
         return self.trunk.perceive(policy.network.trunk, policy.normaliser, memory, observations)
 
-    def read(self, policy: ActorCritic, percepts: Any) -> tuple[jax.Array, jax.Array]:
+    def read(self, policy: Policy, percepts: Any) -> tuple[jax.Array, jax.Array]:
         heads = functools.partial(self.forward, policy.network)
         return self.trunk.read(heads, policy.network.trunk, policy.normaliser, percepts)
 
-    def act(self, policy: ActorCritic, observations: Any) -> jax.Array:
+    def act(self, policy: Policy, observations: Any) -> jax.Array:
         outputs, _ = self.read(policy, observations)
-        return self.distribution.action(self.distribution.likeliest(outputs))
+        return self.action_distribution.action(self.action_distribution.likeliest(outputs))
 
-    def action_preferences(self, policy: ActorCritic, observations: Any) -> jax.Array | None:
-        return self.distribution.preferences(self.read(policy, observations)[0])
+    def action_preferences(self, policy: Policy, observations: Any) -> jax.Array | None:
+        return self.action_distribution.preferences(self.read(policy, observations)[0])
 
-    def policy(self, state: State) -> ActorCritic:
-        of_rewards = state.reward_scale and state.reward_scale.normaliser
-        return ActorCritic(state.learner.params.unpack(), state.normaliser, of_rewards)
+    def policy(self, state: State) -> Policy:
+        return Policy(state.learner.params.unpack(), state.normaliser, state.reward_scale)
 
-    def with_policy(self, state: State, policy: ActorCritic) -> State:
-        scale = state.reward_scale
-        if scale and policy.reward_normaliser:
-            scale = scale._replace(normaliser=policy.reward_normaliser)
-        learner = Learner.of(self.optimizing, policy.network)
-        return State(learner, policy.normaliser, scale, state.memory)
+    def with_policy(self, state: State, policy: Policy) -> State:
+        learner, (_, normaliser, scale) = Learner.of(self.optimizing, policy.network), policy
+        return state._replace(learner=learner, normaliser=normaliser, reward_scale=scale)
 
     def break_off(self, state: State, iteration: jax.Array) -> State:
-        scale = state.reward_scale and state.reward_scale._replace(sums=0 * state.reward_scale.sums)
-        return state._replace(reward_scale=scale, memory=self.trunk.blank_memory(self.num_envs))
+        memory = self.trunk.blank_memory(self.num_envs)
+        return state._replace(reward_sums=jnp.zeros_like(state.reward_sums), memory=memory)
 
     # Its parts and sizes
 
@@ -213,12 +216,12 @@ class PPO(Agent):
         return Trunk(self.architecture, self.observation_space)
 
     @property
-    def distribution(self) -> Any:
+    def action_distribution(self) -> Any:
         return distributions.over(self.action_space)
 
     @property
     def head_outputs(self) -> tuple[int, ...]:
-        outputs = self.distribution.outputs
+        outputs = self.action_distribution.outputs
         return (outputs + 1,) if self.shared_network else (outputs, 1)
 
     def head(self, outputs: int) -> nn.Module:
@@ -238,7 +241,9 @@ class PPO(Agent):
     def check(self, env: Env) -> None:
         if self.legal_actions_vary:
             self.require_discrete_actions(env)
-        if (outputs := self.distribution.outputs) > MAX_ACTIONS:
+        if self.normalize_advantages and self.steps_per_iteration == 1:
+            raise UsageError("A lone advantage normalises to 0. Raise num_envs or rollout_steps.")
+        if (outputs := self.action_distribution.outputs) > MAX_ACTIONS:
             raise UsageError(
                 f"{type(env.unwrapped).__name__}'s actions would take {outputs:,} outputs, and the "
                 f"limit is {MAX_ACTIONS:,}."

@@ -110,7 +110,7 @@ class PQN(Agent):
         return loss, {"loss": loss, "q_mean": taken.mean()}
 
     def q_values(self, network: QNetwork, features: Any) -> jax.Array:
-        return jnp.asarray(self.head.apply({"params": network.head}, features))
+        return jnp.asarray(self.head.apply({"params": network.head}, features), jnp.float32)
 
     # The policy
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.agents.abilities import Searches
 from jaxrl.agents.agent import Agent
-from jaxrl_envs import Dict, Space, UsageError, numbering
+from jaxrl_envs import Dict, Discrete, Space, UsageError, numbering
 from jaxrl_envs.spaces import as_plain, map_parts, parts
 
 
@@ -27,9 +27,9 @@ def act(agent: Agent, policy: Any, observations: Any, legal: Any = None, memory:
             "This policy never learned the values of illegal actions, so it needs legal, the mask "
             "that the environment's legal_actions gives."
         )
-    if legal is not None and (size := numbering.size(agent.action_space)) < float("inf"):
-        legal = as_mask(agent, legal, leading).reshape(-1, size)
     percepts, after = agent.perceive(policy, as_memory(agent, memory, leading), batch)
+    if legal is not None:
+        legal = as_mask(agent, legal, leading).reshape(-1, mask_size(agent))
     actions = agent.act_among(policy, percepts, legal)
     actions = actions.reshape(leading + actions.shape[1:])
     return actions if memory is None else (actions, after.reshape(np.shape(memory)))
@@ -54,12 +54,22 @@ def needs_legal(agent: Agent) -> bool:
     return agent.legal_actions_vary and not isinstance(agent, Searches)
 
 
+def mask_size(agent: Agent) -> int:
+    space = agent.action_space
+    if np.issubdtype(space.dtype, np.floating):
+        raise UsageError(f"{type(agent).__name__} takes no mask, as its actions are continuous.")
+    if not isinstance(space, Discrete) and numbering.size(space) > numbering.MAX_ACTIONS:
+        raise UsageError(f"A mask can cover at most {numbering.MAX_ACTIONS:,} joint actions.")
+    return agent.num_actions
+
+
 def as_mask(agent: Agent, legal: Any, leading: tuple[int, ...], array: Any = jnp.asarray) -> Any:
     """[*leading, actions], from any form that `legal_actions` may have."""
+    wanted = (*leading, mask_size(agent))
     is_by_element = isinstance(legal, tuple) and bool(agent.action_space.shape)
     given = tuple(array(x, bool) for x in legal) if is_by_element else array(legal, bool)
     mask = numbering.flat_mask(agent.action_space, given, leading)
-    if getattr(mask, "shape", None) != (wanted := (*leading, numbering.size(agent.action_space))):
+    if getattr(mask, "shape", None) != wanted:
         raise UsageError(f"legal must be of shape {list(wanted)}, with a true in every row.")
     return mask
 

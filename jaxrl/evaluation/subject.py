@@ -53,6 +53,7 @@ class SubjectSettings(SeedSettings):
                     f"The policy's {name} is {trained}, but the environment's is {here}."
                 )
         check_shapes(env)
+        agent.require_one_memory(env)
         for key, setting in (("simulations", "eval_simulations"), ("search", "search")):
             if (value := getattr(self, key)) is not None:
                 if not isinstance(agent, Searches):

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
+from jaxrl.engine.acting import mask_size
 from jaxrl.storage import Policy
-from jaxrl_envs import numbering
 from jaxrl_envs.spaces import map_parts
 
 
@@ -16,7 +16,7 @@ def function(policy: Policy, takes_legal: bool) -> tuple[Callable[..., Any], dic
     seen = map_parts(lambda x: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype), policy.input_space)
     inputs = {"observations": seen}
     if takes_legal:
-        inputs["legal"] = jax.ShapeDtypeStruct((batch, numbering.size(agent.action_space)), bool)
+        inputs["legal"] = jax.ShapeDtypeStruct((batch, mask_size(agent)), bool)
     if agent.memory_size:
         inputs["memory"] = jax.ShapeDtypeStruct((batch, agent.memory_size), "float32")
     return lambda *given: policy.traced_act(**dict(zip(inputs, given, strict=True))), inputs

@@ -25,10 +25,10 @@ class CategoricalSettings(Settings):
     )
     value_min: float = number(
         0.0,
-        "The lowest of them, which are evenly spaced. If both bounds are 0, they are instead "
+        "With atoms, the lowest. They are evenly spaced, but if both bounds are 0, they are "
         f"spaced logarithmically, out to ±{WIDE:,.0f}.",
     )
-    value_max: float = number(0.0, "The highest of them.")
+    value_max: float = number(0.0, "With atoms, the highest.")
 
     @pydantic.model_validator(mode="after")
     def _has_a_support(self) -> Self:

@@ -96,8 +96,8 @@ class Gaussian:
         return math.prod(self.space.shape)
 
     def init(self, spread: Any) -> jax.Array:
-        """With a `spread` of 0, the noise is as long in any number of dimensions."""
-        spread = jnp.where(spread > 0, spread, 2 / math.sqrt(self.outputs))
+        """A `spread` of 0 stands for one that gives the whole noise vector a length of about 2."""
+        spread = jnp.where(spread > 0, spread, 2 / math.sqrt(max(self.outputs, 1)))
         return jnp.full(self.outputs, jnp.log(spread), jnp.float32)
 
     def draw(self, key: jax.Array, means: jax.Array, log_std: jax.Array, _: None) -> jax.Array:

@@ -26,8 +26,9 @@ def next_values(
 ) -> jax.Array:
     """The value of what each step led to, from the `values` of what it began in.
 
-    That is the next step's, except after truncation and at the rollout's end. Only for those is
-    `value_of(outcomes)` needed, and no `truncation_gap` steps hold two truncations.
+    That is the next step's, except after a truncation and at the rollout's end, where it is
+    `value_of(outcomes)`. Truncations lie at least `truncation_gap` steps apart. So to save time,
+    only one outcome in each period of that length is valued, and the last.
     """
     steps, envs = values.shape
     starts = np.arange(0, steps, truncation_gap, dtype=np.int32)
@@ -60,27 +61,36 @@ def lambda_returns(
 
 
 class RewardScale(NamedTuple):
-    """Rewards are divided by the spread of their discounted sums (Engstrom et al. 2020)."""
+    """Rewards are divided by the spread of their discounted sums (Engstrom et al. 2020).
 
-    sums: jax.Array  # [num_envs] of the episodes under way
+    Rare or steady rewards have almost no spread, so the divisor is at least a tenth of the largest
+    sum. Clipping the result, as is usual, would make unequal rewards equal.
+    """
+
     normaliser: Normaliser
+    largest: jax.Array  # []
 
     @classmethod
-    def init(cls, num_envs: int) -> "RewardScale":
-        return cls(jnp.zeros(num_envs, jnp.float32), Normaliser.init(()))
+    def init(cls) -> "RewardScale":
+        return cls(Normaliser.init(()), jnp.float32(0))
 
-    def update(
-        self, rollout: Transition, gamma: ArrayLike, shard_mean: Callable[[Any], Any]
-    ) -> "RewardScale":
-        goes_on = ~(rollout.terminated | rollout.truncated)
-        kept = jnp.concatenate([jnp.ones_like(goes_on[:1]), goes_on[:-1]]) * gamma
-        sums = _accumulated(rollout.reward, kept, self.sums, False)
-        return RewardScale(sums[-1] * goes_on[-1], self.normaliser.update(sums, shard_mean))
+    def update(self, sums: jax.Array, shard_mean: Callable[[Any], Any]) -> "RewardScale":
+        largest = jnp.maximum(self.largest, shard_mean(abs(sums).max()))
+        return RewardScale(self.normaliser.update(sums, shard_mean), largest)
 
     def apply(self, rewards: jax.Array) -> jax.Array:
-        """Sums that barely vary are scaled by their size, so that values stay near 10 at most."""
-        square = jnp.maximum(self.normaliser.variance, self.normaliser.mean**2 / 100)
+        square = jnp.maximum(self.normaliser.variance, self.largest**2 / 100)
         return rewards * jax.lax.rsqrt(jnp.where(square > 0, square, 1))
+
+
+def discounted_sums(
+    rollout: Transition, earlier: jax.Array, gamma: ArrayLike
+) -> tuple[jax.Array, jax.Array]:
+    """Of each episode's rewards so far, and the [num_envs] to give as the next `earlier`."""
+    goes_on = ~(rollout.terminated | rollout.truncated)
+    kept = jnp.concatenate([jnp.ones_like(goes_on[:1]), goes_on[:-1]]) * gamma
+    sums = _accumulated(rollout.reward, kept, earlier, False)
+    return sums, sums[-1] * goes_on[-1]
 
 
 def standardised(advantages: jax.Array, shard_mean: Callable[[Any], Any]) -> jax.Array:

@@ -105,7 +105,7 @@ class Heads:
     def to_unit(self, actions: jax.Array) -> jax.Array:
         low, high = (bound.ravel() for bound in self.actions.bounds())
         flat = actions.reshape(len(actions), -1)
-        return (2 * flat - low - high) / np.where(high > low, high - low, 1)
+        return jnp.float32((2 * flat - low - high) / np.where(high > low, high - low, 1))
 
     def _init(self, key: jax.Array, features: jax.Array, actions: jax.Array | None) -> Head:
         outputs, network = self._outputs(actions), self.settings.network

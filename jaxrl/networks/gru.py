@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxrl.networks.mlp import uniform
 
-_LONGEST_HABIT = 20  # steps
+_LONGEST_HOLD = 20  # steps for which the slowest unit keeps its value, before training
 
 
 class GRU(NamedTuple):
@@ -26,7 +26,7 @@ class GRU(NamedTuple):
         """Units start out holding on for different times (Tallec and Ollivier 2018)."""
         input_key, memory_key = jax.random.split(key)
         zeros = jnp.zeros(size, jnp.float32)
-        holding = jnp.linspace(0, jnp.log(_LONGEST_HABIT), size, dtype=jnp.float32)
+        holding = jnp.linspace(0, jnp.log(_LONGEST_HOLD), size, dtype=jnp.float32)
         return cls(
             uniform(input_key, (features, 3 * size), (3 / features) ** 0.5),
             jnp.concatenate([zeros, holding, zeros]),

@@ -27,7 +27,8 @@ def draw(tree: Tree, key: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
     Each level has a random number of its own, since one float32 cannot tell 2²⁴ slots apart.
     """
     node, children = jnp.zeros(size, jnp.int32), np.arange(FAN, dtype=np.int32)
-    for level, share in zip(tree[::-1], jax.random.uniform(key, (len(tree), size)), strict=True):
+    shares = jax.random.uniform(key, (len(tree), size), jnp.float32)
+    for level, share in zip(tree[::-1], shares, strict=True):
         masses = _children(level, node)
         before = jnp.matmul(masses, np.float32(children[:, None] < children), precision="highest")
         point = share[:, None] * (before[:, -1:] + masses[:, -1:])

@@ -17,7 +17,7 @@ from jaxrl.agents.agent import Agent
 from jaxrl.engine import acting
 from jaxrl.files import archives, trees
 from jaxrl.networks.encoder import FrozenEncoder
-from jaxrl_envs import Box, Dict, Space, UsageError, numbering
+from jaxrl_envs import Box, Dict, Space, UsageError
 from jaxrl_envs.spaces import ArraySpace, Classes, from_parts, parts, space_from_json
 
 _FRAMES_AT_ONCE = 256
@@ -41,7 +41,11 @@ class Policy:
         if _is_traced(observations, legal, memory):
             return self.traced_act(observations, legal, memory)
         batch, mask = self._checked(observations), legal
-        if legal is not None and numbering.size(self.agent.action_space) < np.inf:
+        if memory is None:
+            acting.as_memory(self.agent, None, ())  # before a memory is mistaken for a mask
+        elif not np.isfinite(memory := np.asarray(memory, np.float32)).all():
+            raise UsageError("memory must hold finite numbers.")
+        if legal is not None:
             mask = acting.as_mask(
                 self.agent, legal, jax.tree.leaves(batch)[0].shape[:1], np.asarray
             )
@@ -49,7 +53,6 @@ class Policy:
                 raise UsageError(
                     f"legal must be of shape {list(mask.shape)}, with a true in every row."
                 )
-        memory = None if memory is None else np.asarray(memory, np.float32)
         results = _act(*self._on_device, batch, mask, memory)
         return results if _is_traced(results) else jax.tree.map(np.array, results)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from jaxrl.training.interrupts import Interrupts
 from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan, require_fusing
 from jaxrl.training.recorder import Callback, Recorder
 from jaxrl.training.trainer import Trainer
+from jaxrl_envs import UsageError
 from jaxrl_envs.host import SimulatorError
 
 # Given a run that has just finished and its folder, it writes more files into the staged one.
@@ -183,9 +183,12 @@ def with_shards_resolved(config: Config) -> Config:
     """`shards=0` takes as many devices as the agent's sizes can be divided among."""
     if config.run.shards:
         return config
-    agent = config.unbound_agent
-    common = math.gcd(*(getattr(agent, name) for name in agent.sharded_settings))
-    return config.changed({"shards": math.gcd(common, devices.count())})
+    agent, available = config.unbound_agent, devices.count()
+    for shards in (n for n in range(available, 1, -1) if available % n == 0):
+        with contextlib.suppress(UsageError):
+            agent.shard(shards)
+            return config.changed({"shards": shards})
+    return config.changed({"shards": 1})
 
 
 def describe(population: Population, waves: list[PlannedWave]) -> str:

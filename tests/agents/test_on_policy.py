@@ -1,5 +1,6 @@
 """PPO and PQN on probes, and a policy's memory wherever the policy goes."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,8 @@ from PIL import Image
 import jaxrl
 from helpers import assert_close
 from jaxrl import UsageError
+from jaxrl.config.configuring import configure
+from jaxrl.training.launch import with_shards_resolved
 from jaxrl_envs import Box, MultiDiscrete, Step
 from probes import Constant, Convoy, Counter, Target
 
@@ -55,6 +58,10 @@ class Rivals(Convoy):
     @property
     def own_rewards(self):
         return True
+
+
+def half_precision(outputs):
+    return nn.Dense(outputs, dtype=jnp.bfloat16)
 
 
 def value(policy, observations):
@@ -166,6 +173,7 @@ def test_shards_learn_alike_and_a_new_run_starts_from_an_old_one(run, tmp_path):
         ("cartpole", {"minibatches": 7}, "rollout_steps, which is 96 .* no multiple of mini"),
         ("cartpole", {"minibatches": 3, "recurrent": 4}, "^num_envs, which is 16"),
         (Rivals, {}, "rewards of their own"),
+        (Convoy, {"recurrent": 4}, "memory would mix the turns of 3 players"),
         ("tic_tac_toe", {}, "between opponents"),
     ],
 )
@@ -185,3 +193,15 @@ def test_a_simulator_on_the_host_trains_and_resumes_with_a_blank_memory(algorith
     agent = run.policy().agent
     state = jax.tree.map(jnp.ones_like, agent.init(jax.random.key(0)))
     assert not agent.break_off(state, 0).memory.any()
+
+
+@pytest.mark.cpu
+def test_shards_of_zero_leave_whole_minibatches():
+    config = configure("ppo", "cartpole", {"num_envs": 8, "recurrent": 2, "shards": 0})
+    assert with_shards_resolved(config).run.shards == 2  # of four devices
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "pqn"])
+def test_a_users_network_may_give_bfloat16(algorithm):
+    job = jaxrl.build(algorithm, "cartpole", network=half_precision, **SMALL)
+    assert jax.eval_shape(job.train, 0)[1]["loss"].dtype == jnp.float32

@@ -80,3 +80,9 @@ def test_every_preset_can_be_scaled(accelerator, algorithm):
             )
             ends = [Timetable(each.run, each.agent).end for each in (small, large)]
             assert ends[0] == ends[1]
+
+
+def test_a_general_preset_builds_on_the_one_that_suits_the_task():
+    given = {"env": {"cars": 11}}
+    plain, rainbow = (presets.get("dqn", "deeptraffic", x, given) for x in ("default", "rainbow"))
+    assert (rainbow["env"], rainbow["gamma"], rainbow["atoms"]) == (plain["env"], 0.88, 51)

@@ -49,19 +49,20 @@ def test_a_truncated_step_takes_the_value_of_its_own_last_observation(steps, gap
 
 
 def test_rewards_are_divided_by_the_spread_of_their_discounted_sums():
-    scale, sums, seen = rollouts.RewardScale.init(6), np.zeros(6), []
-    update = jax.jit(lambda scale, steps: scale.update(steps, 0.9, lambda x: x))
+    scale, under_way, wanted = rollouts.RewardScale.init(), np.zeros(6, "f"), []
+    update, own = jax.jit(lambda scale, sums: scale.update(sums, lambda x: x)), np.zeros(6)
     for steps in (rollout(5), rollout(5), rollout(5)):
-        scale = update(scale, steps)
+        sums, under_way = jax.jit(rollouts.discounted_sums)(steps, under_way, 0.9)
+        scale = update(scale, sums)
         for reward, ended in zip(steps.reward, steps.terminated | steps.truncated, strict=True):
-            seen.append(0.9 * sums + reward)
-            sums = seen[-1] * ~ended
-    assert scale.apply(1.0) == pytest.approx(1 / np.std(seen), rel=1e-5)
-    for steady, wanted in ((1000, 10), (0, 0)):
-        steps = steps._replace(
-            reward=np.full((5, 6), steady, "f"), terminated=np.ones((5, 6), bool)
+            wanted.append(0.9 * own + reward)
+            own = wanted[-1] * ~ended
+    assert scale.apply(1.0) == pytest.approx(1 / np.std(wanted), rel=1e-5)
+    for steady_or_rare in (np.full(4096, 7, "f"), np.float32([7] + [0] * 4095)):
+        assert update(scale.init(), steady_or_rare).apply(np.float32([7, 3.5])).tolist() == (
+            pytest.approx([10, 5])
         )
-        assert update(scale.init(6), steps).apply(steady) == pytest.approx(wanted)
+    assert update(scale.init(), np.zeros(4096, "f")).apply(0.0) == 0
 
 
 def test_an_epoch_deals_every_sample_once_and_evenly():

@@ -39,19 +39,19 @@ def get(
     if family:
         hosted, beneath = on_host(algorithm), _read("host")["any"][f"{family}:*"]
         own = hosted.get(environment.lower()) or hosted.get(f"{family}:*", {})
-    general = {
-        name: _on(own.get("default", {}), each) for name, each in found.get("any", {}).items()
-    }
-    presets: dict[str, Any] = {"default": {}, "none": {}} | general | own
-    if name not in presets:
-        raise unknown("preset", name, presets)
+    default = "default"
     for other, preset in own.items():
         for key, usual in preset.pop("default_unless", {}).items():
             table, _, setting = key.rpartition(".")
             value = (given.get(table, {}) if table else given).get(setting, usual)
-            if name == "default" and (value.lower() if isinstance(value, str) else value) != usual:
-                name = other
-    return beneath | general.get(name, {}) | presets[name]
+            value = value.lower() if isinstance(value, str) else value
+            if default == "default" and value != usual:
+                default = other
+    general = {name: _on(own.get(default, {}), each) for name, each in found.get("any", {}).items()}
+    presets: dict[str, Any] = {"default": {}, "none": {}} | general | own
+    if name not in presets:
+        raise unknown("preset", name, presets)
+    return beneath | general.get(name, {}) | presets[default if name == "default" else name]
 
 
 def _matching(tables: dict[str, dict[str, Any]], environment: str) -> dict[str, Any]:
