@@ -86,7 +86,7 @@ TASKS = {
         for algorithm in ("ppo", "pqn")
         for name, environment, seeds, settings in (
             ("cartpole", "cartpole", 20, {}),
-            ("acrobot", "gymnax:Acrobot-v1", 4, {}),
+            ("acrobot", "gymnax:Acrobot-v1", 8, {}),
             ("mountain_car", "gymnax:MountainCar-v0", 4, {}),
             ("no_speeds", "cartpole", 20, {"preset": "memory"}),
             ("no_speeds_forgetting", "cartpole", 20, {"preset": "memory", "recurrent": 0}),

@@ -38,17 +38,26 @@ class State(NamedTuple):
     memory: jax.Array | None  # [num_envs, recurrent]
 
 
+class ExplorationSettings(exploration.EpsilonSettings):
+    """Without replay, a rare success is soon forgotten, so it explores for longer than DQN."""
+
+    epsilon_end: float = number(0.1, "Chance of a random action at the end.", ge=0, le=1)
+    epsilon_fraction: float = number(
+        0.7, "The share of schedule_steps over which ε falls, linearly.", ge=0, le=1
+    )
+
+
 class PQN(Agent):
     """Q(λ) on many environments, for discrete actions; it can have a memory."""
 
     num_envs: int = count(128, "Environments stepped together.")
     rollout_steps: int = count(32, "Vector steps in an iteration.")
-    exploring: exploration.EpsilonSettings = group()
+    exploring: ExplorationSettings = group()
     optimizing: optimizer.OptimizerSettings = group()
     passes: epochs.EpochSettings = group()
     architecture: TrunkSettings = group()
 
-    td_lambda: float = number(0.9, "λ: 0 bootstraps at once, 1 at the rollout's end.", ge=0, le=1)
+    td_lambda: float = number(0.95, "λ: 0 bootstraps at once, 1 at the rollout's end.", ge=0, le=1)
 
     history: History = pydantic.Field(default=History(), exclude=True)
 
