@@ -70,11 +70,10 @@ TASKS = {
     "sac": Task("sac", "pendulum", {"seeds": 20}),
     "acrobot": Task("dqn", "gymnax:Acrobot-v1", {"seeds": 4}),
     "mountain_car": Task("ddpg", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
-    "td3_mountain_car": Task("td3", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
-    "sac_mountain_car": Task("sac", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
     "breakout": Task("dqn", "gymnax:Breakout-MinAtar", {}),
     "inverted_pendulum": Task("ddpg", "brax:inverted_pendulum", {"seeds": 2}),
     "halfcheetah": Task("ddpg", "brax:halfcheetah", {}, forward_speed),
+    "halfcheetah_long": Task("ddpg", "brax:halfcheetah", {"preset": "long"}),
 }
 
 

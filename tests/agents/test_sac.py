@@ -129,7 +129,7 @@ class Hill(Constant):
 @pytest.mark.parametrize("target", [-1.0, 0.0])
 def test_the_entropy_reaches_its_target_whatever_the_bounds(target):
     sizes = {"num_envs": 16, "total_steps": 40_000, "hidden": [32], "batch_size": 64}
-    job = jaxrl.build("sac", Hill, target_entropy=target, **sizes)
+    job = jaxrl.build("sac", Hill, target_entropy=target, temperature_lr_scale=2, **sizes)
     state, _ = job.train(0)
     outputs = job.agent.model.actor_outputs(job.policy(state).networks, None, np.zeros(1, int))
     actions, _ = squashed.sample(outputs.repeat(20_000, 0), jax.random.normal(KEY, (20_000, 2)))
