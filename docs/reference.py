@@ -52,7 +52,7 @@ def sections() -> dict[str, Owners]:
 
     return {
         "A run": {"train": RunSettings, "": Scaling},
-        "Agents": built_in(ALGORITHMS),
+        "Agents": built_in({k: x for k, x in ALGORITHMS.items() if k != "td3"}),
         "Environments, as `env.KEY`": built_in(ENVIRONMENTS),
         "A sweep": {"sweep": SweepSettings},
         "A stored policy": {"eval": EvalSettings, "render": RenderSettings, "play": PlaySettings},

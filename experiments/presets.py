@@ -98,6 +98,7 @@ TASKS = {
     "ppo_pushed_car": Task("ppo", "gymnax:MountainCarContinuous-v0", {"seeds": 4}),
     "inverted_pendulum": Task("ddpg", "brax:inverted_pendulum", {"seeds": 2}),
     "halfcheetah": Task("ddpg", "brax:halfcheetah", {}, forward_speed),
+    "halfcheetah_long": Task("ddpg", "brax:halfcheetah", {"preset": "long"}),
 }
 
 
