@@ -29,7 +29,8 @@ jaxrl config dqn cartpole learning_rate=0.01 env.gravity=12   # shows what a run
 
 The defaults below are those without a *preset*, which is a set of tuned settings for one
 environment. A setting marked † is a *number*: a new value for it costs no compilation, so a sweep
-over it is one program. `python docs/reference.py` writes this page from the source.
+over it is one program. `td3` has the settings of `ddpg`, with [three other
+defaults](agents.md#td3). `python docs/reference.py` writes this page from the source.
 
 A *member* is one of the agents that a run trains, each with its own seed. A *vector step* is one
 step of all its `num_envs` environments. An *iteration* is `rollout_steps` vector steps and then
