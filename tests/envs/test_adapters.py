@@ -50,6 +50,11 @@ def test_gymnax_keeps_the_last_observation_and_tells_the_endings_apart():
     assert len(np.unique(steps.observation[::3, :, 0])) == 8
 
 
+def test_replay_holds_each_of_gymnaxs_frames_once():
+    agent = configure("dqn", "gymnax:Breakout-MinAtar", {"replay_capacity": 102_400}).agent
+    assert len(jax.eval_shape(agent.buffer.storage.empty)["frames"]) < 1.02 * 102_400
+
+
 def test_brax_does_too_and_starts_every_episode_afresh():
     env = jaxrl_envs.make("brax:inverted_pendulum", backend="spring", max_steps=20)
     steps = play(env, 30, [1.0])

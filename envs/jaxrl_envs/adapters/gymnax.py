@@ -64,7 +64,7 @@ class Gymnax(Adapter):
             common.like(state, Adapted(inner, self._as_observation(observation))),
             jnp.reshape(reward, ()),
             jnp.reshape(terminated, ()),
-            jnp.reshape(truncated, ()),
+            False if truncated is False else jnp.reshape(truncated, ()),  # see `history`
         )
 
     def observe(self, state: Adapted) -> Any:
