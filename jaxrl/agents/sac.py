@@ -150,10 +150,12 @@ class SAC(Agent):
             head = actor._replace(params=params)
             outputs, statistics = self.heads.actor(head, features, clock.mean)
             actions, log_density = squashed.sample(outputs, noise)
-            values = self.model.values(
-                self.heads.critics(critics, features, actions, clock.mean)[0]
+            judged, _ = self.heads.critics(critics, features, actions, clock.mean)
+            # The gradient of `min` is NaN if XLA computes its operand twice, and rounds otherwise.
+            lowest = functools.reduce(
+                lambda a, b: jnp.where(a <= b, a, b), self.model.values(judged)
             )
-            each = jnp.exp(learner.temperature.log) * log_density - values.min(axis=0)
+            each = jnp.exp(learner.temperature.log) * log_density - lowest
             loss = losses.batch_mean(each, batch.has_target)
             entropy = -log_density.mean() / self.heads.action_size
             return loss, (statistics, {"actor_loss": loss, "entropy": entropy})

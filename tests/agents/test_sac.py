@@ -51,21 +51,21 @@ def test_a_cycle_by_hand():
     online, target = RNG.normal(size=(2, 2, 2))  # each critic's weights on the state and action
 
     def learner(actor, critics):
-        heads = {"actor": linear([[0], [0]], actor)}
+        heads = {"actor": linear(actor[:2, None], actor[2:])}
         heads["critics"] = tuple(linear([each], [0]) for each in critics)
         networks = jax.eval_shape(lambda: agent.model.init(KEY, 2))._replace(**heads)
         return agent.learner_of(networks, np.log(0.3))
 
     def soft_value(actor, critics, state, noise, temperature):
-        chosen, log_density = by_scipy(*actor, noise)
+        chosen, log_density = by_scipy(*(actor[:2, None] * state + actor[2:, None]), noise)
         return (critics @ [state, chosen]).min(axis=0) - temperature * log_density
 
-    actor = np.array([0.2, -0.2])
+    actor = np.array([0, 0, 0.2, -0.2])  # the weights, then the biases
     ascent = optimize.approx_fprime(
         actor, lambda x: soft_value(x, online, seen, noises[0], 0.3).mean()
     )
     next_actor = actor + 0.05 * ascent
-    entropy = -by_scipy(*actor, noises[0])[1].mean()
+    entropy = -by_scipy(*actor[2:], noises[0])[1].mean()
     temperature = 0.3 * np.exp(-0.2)  # Adam's first step is its rate, and the entropy is too high
     aim = reward + discount * soft_value(next_actor, target, after, noises[1], temperature)
     inputs = np.array([seen, action])
@@ -82,7 +82,7 @@ def test_a_cycle_by_hand():
     found, moved, metrics = learn()
     assert entropy > -0.5
     assert_close((metrics["entropy"], metrics["temperature"]), (entropy, temperature), 1e-4)
-    assert_close(found.actor.params["bias_0"], next_actor, 1e-4)
+    assert_close(found.actor.params["bias_0"], next_actor[2:], 1e-4)
     for networks, expected in ((found, critics), (moved, 0.75 * target + 0.25 * critics)):
         assert_close(np.vstack([x.params["kernel_0"] for x in networks.critics]), expected, 1e-4)
 

@@ -67,7 +67,8 @@ def test_settings_survive_repeated_saving(tmp_path):
 def test_every_preset_is_valid_and_every_setting_has_help(algorithm):
     for environment, names in presets.tables(algorithm).items():
         for name in names if ":" not in environment else ():  # the adapters' tests load those
-            config = configure(algorithm, environment.replace("any", "pendulum"), {}, preset=name)
+            suited = environment.replace("any", "cartpole" if algorithm == "dqn" else "pendulum")
+            config = configure(algorithm, suited, {}, preset=name)
             config.agent.check(config.env)
             text = config.as_toml()
             assert set(config.agent.names()) < set(tomllib.loads(text))
