@@ -19,5 +19,6 @@ from .engine.job import Job as Job
 from .storage import Policy as Policy
 from .storage import Run as Run
 from .sweeps.results import Sweep as Sweep
+from .training.recorder import StopTraining as StopTraining
 
 __version__: str

@@ -232,3 +232,13 @@ class Target(Constant):
 
     def step(self, key, state, action):
         return Step(state, 1e-3 * jax.random.normal(key) - (action - self.centre) ** 2, True)
+
+
+class Walker(Archer):
+    """It walks from `aim` by `pace` an iteration, so its state shows all that it has been through."""
+
+    pace: float = number(0.0, "")
+
+    def step(self, key, state, envs, clock):
+        state, envs, _ = super().step(key, state + self.pace, envs, clock)
+        return state, envs, {"position": state[0]}

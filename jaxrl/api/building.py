@@ -19,6 +19,7 @@ _OF_A_HOST = {
     "seeds": "map job.train over seeds with jax.vmap",
     "shards": "it runs on one device",
     "earlier_schedules": "it has one schedule",
+    "setting_schedule": "call job.replace between steps",
     "init_from": "start from job.init",
 }
 

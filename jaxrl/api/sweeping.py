@@ -15,7 +15,7 @@ from jaxrl.sweeps import sweeping
 from jaxrl.sweeps.results import Sweep
 from jaxrl.sweeps.spec import DEFAULT_SEEDS, Spec, split
 from jaxrl.training.launch import with_shards_resolved
-from jaxrl.training.recorder import Callback
+from jaxrl.training.recorder import Callback, StopTraining
 from jaxrl_envs import UsageError
 
 
@@ -66,6 +66,9 @@ def sweep(
         return sweeping.forecast(spec, Folder(out or "."))
 
     def sweep_in(folder: Folder) -> Sweep:
-        return sweeping.start(launch_in(folder, progress, callback, out is None), spec)
+        try:
+            return sweeping.start(launch_in(folder, progress, callback, out is None), spec)
+        except StopTraining:
+            return Sweep(folder.path, code)
 
     return in_scratch(sweep_in) if out is None else sweep_in(Folder(out))

@@ -1,5 +1,6 @@
 """Starting a run, and continuing one."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ from jaxrl.pretraining.saving import save_encoder
 from jaxrl.storage import Folder, Run, metrics
 from jaxrl.storage.scratch import in_scratch
 from jaxrl.sweeps import sweeping
+from jaxrl.sweeps.results import open_folder
 from jaxrl.training import resuming
 from jaxrl.training.display import Display
 from jaxrl.training.launch import Launch
-from jaxrl.training.recorder import Callback
-from jaxrl_envs import UsageError
+from jaxrl.training.recorder import Callback, StopTraining
 from jaxrl_envs.errors import unknown
 
 
@@ -56,7 +57,8 @@ def train(
         chosen = chosen.changed({"checkpoints": "off"})
 
     def train_in(folder: Folder) -> Run:
-        launch_in(folder, progress, callback, temporary=out is None).start(chosen)
+        with contextlib.suppress(StopTraining):
+            launch_in(folder, progress, callback, temporary=out is None).start(chosen)
         return Run(folder.path, chosen.code)
 
     return in_scratch(train_in) if out is None else train_in(Folder(out))
@@ -84,20 +86,20 @@ def resume(
     the extension has finished, and then keeps that policy as a snapshot.
 
     `trust` lists the user's own code that the run names, as names or objects. Of `settings`, only
-    the run's length and how it logs, evaluates and saves can change.
+    the run's length and how it logs, evaluates and saves can change, and `seeds` can grow. Of a
+    sweep's, `trials`, `seeds` and `final_seeds` can grow.
     """
     devices.set_up()
     code, folder = Code(trust), Folder(path)
     folder.require_run()
     launch = launch_in(folder, progress, callback)
-    if folder.sweep.exists():
-        if settings:
-            raise UsageError("A sweep's settings cannot change once it has begun.")
-        return sweeping.resume(launch, code)
-    resuming.require_standalone(folder, toml.nested(settings))
-    with launch.writing():
-        resuming.carry_on(launch, code, toml.nested(settings))
-    return Run(path, code)
+    with contextlib.suppress(StopTraining):
+        if folder.sweep.exists():
+            return sweeping.resume(launch, code, toml.nested(settings))
+        resuming.require_standalone(folder, toml.nested(settings))
+        with launch.writing():
+            resuming.carry_on(launch, code, toml.nested(settings))
+    return open_folder(path, code)
 
 
 def launch_in(

@@ -31,6 +31,11 @@ class Config:
     def changed(self, overrides: Mapping[str, Any]) -> "Config":
         return Config(toml.merged(self.document, toml.nested(overrides)), self.code)
 
+    def at(self, env_steps: int) -> "Config":
+        """With the numbers that `setting_schedule` gives the iteration that starts there."""
+        numbers = {name: x for steps, name, x in self.run.setting_schedule if steps <= env_steps}
+        return self.changed(numbers) if numbers else self
+
     @functools.cached_property
     def run(self) -> RunSettings:
         return RunSettings(**{k: v for k, v in self.document.items() if k in RunSettings.names()})

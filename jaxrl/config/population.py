@@ -1,8 +1,11 @@
 """A run's members: each trial's settings, with each seed."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import pydantic
 
 from jaxrl.agents.agent import Agent
 from jaxrl.config.config import NAMES, Config
@@ -11,14 +14,27 @@ from jaxrl.engine.member import Member
 from jaxrl.kernels import support
 from jaxrl_envs.registry import is_users_code
 
-Wave = range  # consecutive members that train together
+Wave = Sequence[int]  # members that train together, in order
+
+
+class History(pydantic.BaseModel):
+    """What has become of a sweep's trials."""
+
+    earlier_sizes: list[tuple[int, int]] = []  # its trials and seeds, before each time that it grew
+    rounds_passed: dict[int, int] = {}  # of halving, by trial
+    stopped: set[int] = set()  # the trials that halving trains no further
 
 
 class Population:
     """A plain run has one trial, which changes nothing."""
 
-    def __init__(self, base: Config, trials: Sequence[Mapping[str, Any]] = ({},)) -> None:
-        self.base, self.trials = base, trials
+    def __init__(
+        self,
+        base: Config,
+        trials: Sequence[Mapping[str, Any]] = ({},),
+        history: History | None = None,
+    ) -> None:
+        self.base, self.trials, self.history = base, trials, history or History()
         self._configs: dict[int, Config] = {}
 
     def __len__(self) -> int:
@@ -28,27 +44,42 @@ class Population:
     def title(self) -> str:
         return f"{self.base.document['algorithm']} on {self.base.document['environment']}"
 
+    @property
+    def newest(self) -> range:
+        """The members that it has gained since it was last finished: at first, all."""
+        trials, seeds = [(0, 0), *self.history.earlier_sizes][-1]
+        return range(trials * seeds, len(self))
+
+    def with_trials(self, trials: Sequence[Mapping[str, Any]]) -> "Population":
+        return Population(self.base, trials, self.history)
+
+    def trial(self, member: int) -> int:
+        return self._places[member][0]
+
     def seed(self, member: int) -> int:
-        return self.base.run.seed + member % self.base.run.seeds
+        return self.base.run.seed + self._places[member][1]
+
+    def members(self, trial: int) -> Sequence[int]:
+        """A trial's, in the order of their seeds."""
+        return self._by_trial[trial]
 
     def config(self, member: int) -> Config:
-        trial = member // self.base.run.seeds
-        if trial not in self._configs:
-            changes = self.trials[trial]
-            self._configs[trial] = self.base.changed(changes) if changes else self.base
-        return self._configs[trial]
+        return self._config(self.trial(member))
 
-    def member(self, member: int) -> Member:
+    def configs(self) -> Iterator[Config]:
+        """Each trial's."""
+        return map(self._config, range(len(self.trials)))
+
+    def member(self, member: int, env_steps: int = 0) -> Member:
         """What the engine trains: one shard's worth of the member, fused only if it can be."""
-        config = self.config(member)
+        config = self.config(member).at(env_steps)
         agent = config.agent.shard(config.run.shards)
         agent = agent.replace(fused=False) if _obstacle(agent) else agent
         return Member(agent, config.env, self.seed(member))
 
     def obstacle_to_fusing(self) -> str:
         """Why members that are to be fused cannot be on this machine, if there are any."""
-        agents = (self.config(first).agent for first in range(0, len(self), self.base.run.seeds))
-        return max(map(_obstacle, agents), default="")
+        return max((_obstacle(config.agent) for config in self.configs()), default="")
 
     def code_names(self) -> list[str]:
         """The user's own code that the settings name."""
@@ -58,13 +89,45 @@ class Population:
 
     def groups(self) -> Iterator[range]:
         """Stretches of members that differ only in numbers, and so can share a wave."""
-        seeds = self.base.run.seeds
-        for _, group in itertools.groupby(range(0, len(self), seeds), self.shape):
-            firsts = list(group)
-            yield range(firsts[0], firsts[-1] + seeds)
+        shapes = list(map(self.shape, range(len(self.trials))))
+        for _, group in itertools.groupby(range(len(self)), lambda m: shapes[self.trial(m)]):
+            members = list(group)
+            yield range(members[0], members[-1] + 1)
 
-    def shape(self, member: int) -> Any:
-        return self.member(member).signature(), self.config(member).run
+    def shape(self, trial: int) -> Any:
+        run = self._config(trial).run.replace(setting_schedule=())
+        return self.member(self.members(trial)[0]).signature(), run
+
+    def _config(self, trial: int) -> Config:
+        if trial not in self._configs:
+            changes = self.trials[trial]
+            self._configs[trial] = self.base.changed(changes) if changes else self.base
+        return self._configs[trial]
+
+    @functools.cached_property
+    def _places(self) -> list[tuple[int, int]]:
+        """Each member's trial, and which of its seeds it is. Growth renumbers no member."""
+        sizes = [(0, 0), *self.history.earlier_sizes, (len(self.trials), self.base.run.seeds)]
+        return [
+            (trial, seed)
+            for (old_trials, old_seeds), (trials, seeds) in itertools.pairwise(sizes)
+            for trial in range(trials)
+            for seed in range(old_seeds if trial < old_trials else 0, seeds)
+        ]
+
+    @functools.cached_property
+    def _by_trial(self) -> list[Sequence[int]]:
+        found: list[list[int]] = [[] for _ in self.trials]
+        for member, (trial, _) in enumerate(self._places):
+            found[trial].append(member)
+        return list(map(compact, found))
+
+
+def compact(members: Iterable[int]) -> Sequence[int]:
+    """Ascending numbers, as a range if they are consecutive."""
+    listed = tuple(members)
+    span = range(listed[0], listed[-1] + 1)
+    return span if len(span) == len(listed) else listed
 
 
 def _obstacle(agent: Agent) -> str:

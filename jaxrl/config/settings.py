@@ -30,6 +30,9 @@ class RunSettings(Settings):
     earlier_schedules: tuple[tuple[_Steps, _Steps], ...] = fixed(
         (), "Written by resume: [up to this step, the schedules had this length].", max_length=1000
     )
+    setting_schedule: tuple[tuple[_Steps, str, int | float], ...] = fixed(
+        (), "Changes to the agent's numbers, each as [from this step on, name, value]."
+    )
     seed: int = count(0, "The first member's seed.", ge=0, le=MAX_SEED)
     seeds: int = count(1, "Members, with consecutive seeds.", le=MAX_MEMBERS)
     init_from: str = fixed("", "A run folder whose policies the members start from.")
@@ -69,6 +72,9 @@ class RunSettings(Settings):
         ends = [steps for steps, _ in self.earlier_schedules]
         if ends != sorted(set(ends)):
             raise ValueError("earlier_schedules must be in order of their steps.")
+        turns = [steps for steps, *_ in self.setting_schedule]
+        if turns != sorted(turns):
+            raise ValueError("setting_schedule must be in order of its steps.")
         if self.shards != 1 and self.members_per_device > 1:
             raise ValueError("With shards above 1, members_per_device can only be 0 or 1.")
         return self

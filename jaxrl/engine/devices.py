@@ -132,12 +132,16 @@ def planned_bytes(compiled: Any) -> int:
     return int(held + plan.temp_size_in_bytes)
 
 
-def compiler_options(one_core_each: bool, deterministic: bool = False) -> dict[str, Any]:
+def compiler_options(
+    one_core_each: bool, deterministic: bool = False, num_envs: float = math.inf
+) -> dict[str, Any]:
     """XLA's options for a training program."""
     options: dict[str, Any] = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     if on_cpu():
         options["xla_cpu_prefer_vector_width"] = 512
         passes = [KEEP_BARRIERS] + ["cpu-parallel-task-assigner"] * one_core_each
+        # XLA makes one kernel of a loop over less than a kilobyte, and fails if it has a barrier.
+        passes += ["small-while-loop-hoisting"] * (num_envs < 16)
         options["xla_disable_hlo_passes"] = ",".join(passes)
     return options
 

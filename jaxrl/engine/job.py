@@ -55,7 +55,7 @@ class Job:
     @property
     def compiler_options(self) -> dict[str, Any]:
         """The XLA options that a run gets on this machine, for a `jax.jit` of your own."""
-        return devices.compiler_options(one_core_each=True)
+        return devices.compiler_options(one_core_each=True, num_envs=self.agent.num_envs)
 
     def init(self, seed: ArrayLike) -> JobState:
         """The state before the first update, with any warm-up done."""

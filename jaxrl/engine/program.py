@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -40,7 +40,8 @@ class Program:
         self._eval_episodes = eval_episodes
         self._compiled: dict[str, Any] = {}
         self._compile_seconds = 0.0
-        self.block = _block(signature.abstract().agent)
+        agent = signature.abstract().agent
+        self.block, self._num_envs = _block(agent), agent.num_envs
         named = {
             "local_shards": layout.shards // layout.shard_devices,
             "shards": layout.shard_devices,
@@ -74,7 +75,7 @@ class Program:
         # Splitting an operation over threads only pays when it is large and cores are idle.
         small = self._footprint.working_bytes * self.layout.width <= CPU_CACHE_BYTES
         one_core_each = small or self.layout.devices >= devices.cores()
-        options = devices.compiler_options(one_core_each, self._deterministic)
+        options = devices.compiler_options(one_core_each, self._deterministic, self._num_envs)
         missing, pending = [part for part in parts if part not in self._compiled], {}
         if not missing:
             return
@@ -117,6 +118,16 @@ class Program:
 
     def put(self, array: np.ndarray) -> jax.Array:
         return jax.make_array_from_callback(array.shape, self._sharding, array.__getitem__)
+
+    def rows(self, places: Iterable[int]) -> list[int]:
+        """Where the shards of the members in these places lie along the leading axis."""
+        shards = self.layout.shards
+        return [place * shards + shard for place in places for shard in range(shards)]
+
+    def copy(self, tree: Any, sources: Mapping[int, int]) -> Any:
+        """Overwrite each place with its source's part, on the devices and in place."""
+        rows = (np.array(self.rows(side), np.int32) for side in (sources, sources.values()))
+        return jax.jit(_copy_rows, donate_argnums=0, out_shardings=self._sharding)(tree, *rows)
 
     def init(self, members: Member, policies: Any = None) -> State:
         return self._compiled["init" if policies is None else "init_from"](members, policies)
@@ -212,6 +223,10 @@ def _block(agent: Agent) -> int:
     """
     is_short = agent.rollout_steps + agent.updates_per_iteration <= 8 and not agent.loops_on_data
     return 16 if is_short and not devices.on_cpu() else 1
+
+
+def _copy_rows(tree: Any, targets: jax.Array, sources: jax.Array) -> Any:
+    return jax.tree.map(lambda x: x.at[targets].set(x[sources], unique_indices=True), tree)
 
 
 def _alone(function: Callable[..., Any], first: Any, second: Any, *rest: Any) -> Any:

@@ -1,13 +1,16 @@
 """A wave's checkpoints: which is the latest, and writing, reading and removing one."""
 
+import itertools
 import os
 import re
 import shutil
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl import files
 from jaxrl.agents.agent import Agent
@@ -17,6 +20,8 @@ from jaxrl.engine.member import State
 from jaxrl.files import trees
 from jaxrl.storage import migration
 from jaxrl.storage.progress import Progress, write_progress
+
+Shapes = Mapping[str, jax.ShapeDtypeStruct]
 
 _FORMAT_FILE = "format"  # which a checkpoint of format 1 lacks
 
@@ -48,18 +53,41 @@ def save(folder: Path, progress: Progress, state: Any) -> None:
 
 def restore(checkpoint: Path, agent: Agent, like: State, rows: int) -> State:
     """The state, placed as `like` says. Of its leading axis, the first `rows` are real members."""
-    if (checkpoint / _FORMAT_FILE).exists():
-        return _read(checkpoint, like, rows)
-    return migration.state(agent, like, lambda shapes: _read(checkpoint, shapes, rows))
-
-
-def _read(checkpoint: Path, like: Any, rows: int) -> Any:
     from jaxrl.storage import stored_arrays
 
+    def read(shapes: Any) -> Any:
+        with files.reading(checkpoint):
+            return _filled(shapes, lambda x: stored_arrays.read(checkpoint.absolute(), x, rows))
+
+    return (
+        read(like) if (checkpoint / _FORMAT_FILE).exists() else migration.state(agent, like, read)
+    )
+
+
+def repack(rows: Sequence[tuple[Path, int]], like: State) -> State:
+    """One state from some rows of several checkpoints. Copies of the last fill any spare places."""
+    from jaxrl.storage import stored_arrays
+
+    def read(wanted: Shapes) -> dict[str, Any]:
+        parts, arrays = [], {}
+        for checkpoint, group in itertools.groupby(rows, lambda each: each[0]):
+            own = [row for _, row in group]
+            with files.reading(checkpoint):
+                parts.append(stored_arrays.read_rows(checkpoint.absolute(), wanted, own))
+        for name, shape in wanted.items():
+            joined = np.concatenate([part.pop(name) for part in parts])
+            places = np.minimum(np.arange(shape.shape[0]), len(joined) - 1)
+            arrays[name] = jax.make_array_from_callback(
+                shape.shape, shape.sharding, joined[places].__getitem__
+            )
+        return arrays
+
+    return _filled(like, read)
+
+
+def _filled(like: Any, read: Callable[[Shapes], dict[str, Any]]) -> Any:
     wanted = _by_stored_name(like)
-    plain = {name: _plain_shape(x) for name, x in wanted.items() if x.size}
-    with files.reading(checkpoint):
-        arrays = stored_arrays.read(checkpoint.absolute(), plain, rows)
+    arrays = read({name: _plain_shape(x) for name, x in wanted.items() if x.size})
     for name, shape in wanted.items():
         if not shape.size:
             arrays[name] = jnp.zeros(shape.shape, shape.dtype, device=shape.sharding)

@@ -16,8 +16,7 @@ def of_today(population: Population) -> dict[str, str]:
     versions: dict[str, set[int]] = collections.defaultdict(set)
     objects: dict[str, set[Any]] = collections.defaultdict(set)
     used: dict[str, set[Any]] = collections.defaultdict(set)
-    for first in range(0, len(population), population.base.run.seeds):
-        config = population.config(first)
+    for config in population.configs():
         versions["algorithm_version"].add(config.agent.version)
         versions["environment_version"].add(config.env.version)
         layers = [config.env]
@@ -68,10 +67,10 @@ def require_unchanged(folder: Folder, population: Population) -> None:
 
 def _summarised(summary: dict[str, Any], population: Population) -> Population:
     """Without the trials that were proposed after the summary was written."""
-    trials = len(summary["members"]) // population.base.run.seeds
+    trials = -(-len(summary["members"]) // population.base.run.seeds)
     if trials >= len(population.trials):
         return population
-    return Population(population.base, population.trials[:trials])
+    return population.with_trials(population.trials[:trials])
 
 
 def _format_1_version(settings: dict[str, Any]) -> int:

@@ -1,6 +1,7 @@
 """Where everything lies in a run folder, and who may write to it."""
 
 import contextlib
+import hashlib
 import itertools
 import json
 import re
@@ -13,18 +14,19 @@ import filelock
 import pydantic
 
 from jaxrl import files
-from jaxrl.config import Wave, encoders, toml
+from jaxrl.config import Population, Wave, encoders, toml
+from jaxrl.config.population import History
 from jaxrl.files import transactions
 from jaxrl.storage import checkpoints, migration
 from jaxrl.storage.progress import Progress, read_progress
 from jaxrl_envs import UsageError
 
-FORMAT = 2
+FORMAT = 3
 
 
 class _Member(pydantic.BaseModel):
     seed: int
-    status: Literal["finished", "diverged", "unfinished"]
+    status: Literal["finished", "diverged", "stopped", "unfinished"]
     return_mean: float | None
     measures: dict[str, float | None] = {}
 
@@ -59,6 +61,7 @@ class Folder:
     encoder: Path = _file(encoders.FILE_NAME)
     sweep: Path = _file("sweep.toml")
     trials: Path = _file("trials.jsonl")
+    history: Path = _file("history.json")
 
     def __init__(self, path: Path | str) -> None:
         self.path = files.local_path(path)
@@ -91,12 +94,13 @@ class Folder:
         return sorted(int(file.stem) for file in kept if file.stem.isdecimal())
 
     def progress(self) -> list[Progress]:
-        """Of each wave that has saved anything."""
+        """Of each wave that has saved anything, the furthest last."""
         places = [*filter(None, map(checkpoints.latest, self.path.glob("checkpoints/[0-9]*")))]
         for record in transactions.glob(self.path, "policies/[0-9]*/progress.json"):
             places.append(transactions.current(self.path, *record.parts).parent)
-        records = sorted(map(read_progress, places), key=lambda x: (x.first, x.iteration))
-        return list({each.first: each for each in records}.values())
+        records = sorted(map(read_progress, places), key=lambda x: x.iteration)
+        latest = {each.wave: each for each in records}.values()
+        return sorted(latest, key=lambda x: (x.iteration, x.first))
 
     def settle(self) -> None:
         """Complete the last change, and remove the checkpoints that it has outdated."""
@@ -115,7 +119,7 @@ class Folder:
         names = {_name(each.wave) for each in progress}
         for part in ("policies", "checkpoints"):
             for path in self.path.glob(f"{part}/*"):
-                if re.fullmatch(r"\d+-\d+", path.name) and path.name not in names:
+                if re.fullmatch(r"\d+-\d+(-\w{8})?", path.name) and path.name not in names:
                     shutil.rmtree(path)
 
     def read_summary(self) -> dict[str, Any]:
@@ -145,6 +149,19 @@ class Folder:
         with files.reading(self.trials):
             lines = self.trials.read_text("utf-8-sig").splitlines()
             return [dict(json.loads(line)) for line in lines if line.strip()]
+
+    def read_history(self) -> History:
+        if not self.history.exists():
+            return History()
+        with files.reading(self.history):
+            return History.model_validate_json(self.history.read_text("utf-8-sig"))
+
+    def write_trials(self, population: Population) -> None:
+        """As part of a transaction, since the history numbers the trials' members."""
+        lines = (json.dumps(trial) + "\n" for trial in population.trials)
+        files.write_text(self.trials, "".join(lines))
+        if population.history != History():
+            files.write_text(self.history, population.history.model_dump_json() + "\n")
 
     def require_run(self) -> None:
         if not self.config.is_file():
@@ -181,7 +198,10 @@ class Folder:
 
 
 def _name(wave: Wave) -> str:
-    return f"{wave[0]}-{wave[-1]}"
+    span = f"{wave[0]}-{wave[-1]}"
+    if len(wave) > wave[-1] - wave[0]:
+        return span
+    return f"{span}-{hashlib.sha256(json.dumps(wave).encode()).hexdigest()[:8]}"
 
 
 @contextlib.contextmanager

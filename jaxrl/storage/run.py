@@ -25,7 +25,8 @@ class Run:
         settings = self.folder.read_settings(self.folder.config)
         if settings.get("encoder") and self.folder.encoder.exists():
             settings["encoder"] = str(self.folder.encoder.absolute())
-        self.population = Population(Config(settings, code), self.folder.read_trials())
+        trials, history = self.folder.read_trials(), self.folder.read_history()
+        self.population = Population(Config(settings, code), trials, history)
         self._finished_at: int | None = None  # so that it stays as it is if the folder is extended
         if self.folder.summary.exists():
             self._require_whole(summary := self.folder.read_summary())
@@ -88,14 +89,16 @@ class Run:
 
     def policy(self, member: int = 0, snapshot: int | None = None) -> Policy:
         """A member's last policy, or the one that was kept at `snapshot` steps."""
-        wave = self.progress_of(member).wave
-        if snapshot is not None and snapshot not in (kept := self.snapshots(member)):
-            listed = ", ".join(map(str, kept)) or "none; snapshot_every keeps some"
-            raise UsageError(f"There is no snapshot at {snapshot} steps. There are: {listed}.")
-        config = self.population.config(member)
+        progress = self.progress_of(member)
+        if snapshot is not None:
+            if snapshot not in (kept := self._snapshots(member)):
+                listed = ", ".join(map(str, kept)) or "none; snapshot_every keeps some"
+                raise UsageError(f"There is no snapshot at {snapshot} steps. There are: {listed}.")
+            progress = kept[snapshot]
+        config = self.population.config(member).at((snapshot or progress.env_steps) - 1)
         encoder = encoders.read(Path(config.run.encoder)) if config.run.encoder else None
-        file = self.folder.policy(wave, snapshot)
-        policy = read_policy(file, config.unbound_agent, member - wave.start, encoder)
+        file = self.folder.policy(progress.wave, snapshot)
+        policy = read_policy(file, config.unbound_agent, progress.row(member), encoder)
         if snapshot is None and policy.env_steps > (self._finished_at or np.inf):
             return self.policy(member, self._finished_at)
         return policy
@@ -125,7 +128,12 @@ class Run:
 
     def snapshots(self, member: int = 0) -> list[int]:
         """The step counts at which a policy was kept."""
-        return self.folder.snapshots(self.progress_of(member).wave)
+        self.progress_of(member)
+        return list(self._snapshots(member))
+
+    def _snapshots(self, member: int) -> dict[int, Progress]:
+        own = (each for each in self._progress if member in each.wave)
+        return {steps: each for each in own for steps in self.folder.snapshots(each.wave)}
 
     def progress_of(self, member: int) -> Progress:
         """How far the wave that holds this member has come."""
@@ -133,7 +141,7 @@ class Run:
             raise UsageError(
                 f"{self.path} has members 0 to {len(self.population) - 1}, not {member}."
             )
-        for progress in self._progress:
+        for progress in reversed(self._progress):
             if member in progress.wave:
                 return progress
         raise UsageError(f"Member {member} has saved no policy yet. Run: jaxrl resume {self.path}")

@@ -5,12 +5,13 @@ and a large one is cut along its second axis into checkpoints named `NAME@START/
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import orbax.checkpoint as ocp
 
 from jaxrl.engine.allocator import giving_memory_back
@@ -73,6 +74,28 @@ def read(folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: int) ->
             with giving_memory_back():
                 piece = restore(path, {"piece": whole.update(shape=(whole.shape[0], *shape[1:]))})
             arrays[name] = _paste(arrays[name], piece["piece"], int(start)).block_until_ready()
+    return arrays
+
+
+def read_rows(
+    folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """Some rows of each array, on the host. Only one piece is ever held whole."""
+    on_host = ocp.RestoreArgs(restore_type=np.ndarray)
+    with _checkpointer() as checkpointer:
+
+        def restore(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
+            asked = ocp.args.PyTreeRestore(restore_args=dict.fromkeys(names, on_host))
+            return {k: x[list(rows)] for k, x in checkpointer.restore(path, args=asked).items()}
+
+        pieces: dict[str, list[np.ndarray]] = {}
+        for path in sorted(folder.glob("*@*"), key=lambda x: int(x.name.rpartition("@")[2])):
+            piece = restore(path, ["piece"])["piece"]
+            pieces.setdefault(path.name.rpartition("@")[0], []).append(piece)
+        arrays = restore(folder / "state", wanted.keys() - pieces.keys())
+    arrays |= {name: np.concatenate(pieces.pop(name), axis=1) for name in list(pieces)}
+    shapes = ({name: x.shape[1:] for name, x in side.items()} for side in (arrays, wanted))
+    trees.require_same_shapes(next(shapes), next(shapes), f"The checkpoint {folder}")
     return arrays
 
 

@@ -10,7 +10,7 @@ from jaxrl.config import Population
 from jaxrl.engine import devices
 from jaxrl.storage import code_versions
 from jaxrl.storage.folder import FORMAT
-from jaxrl.storage.progress import Progress
+from jaxrl.storage.progress import Progress, by_member
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -24,7 +24,7 @@ def summarise(
     population: Population, progress: list[Progress], kept: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """`kept` holds what only an earlier summary can tell."""
-    own = {member: each for each in progress for member in each.wave}
+    own = by_member(progress)
     unstarted = Progress(first=0, size=0)
     members = [_member(population, i, own.get(i, unstarted)) for i in range(len(population))]
     document = population.base.document
@@ -59,8 +59,10 @@ def _member(population: Population, member: int, progress: Progress) -> dict[str
     if member in progress.diverged_at:
         cause = {"cause": progress.causes[member]} if member in progress.causes else {}
         return record | {"status": "diverged", "diverged_at": progress.diverged_at[member]} | cause
+    if population.trial(member) in population.history.stopped:
+        return record | {"status": "stopped", "stopped_at": progress.env_steps}
     if progress.returns and progress.ended(population.config(member).run.total_steps):
-        index = member - progress.first
+        index = progress.row(member)
         record |= {"status": "finished", "return_mean": progress.returns[index]}
         if progress.measures:
             record["measures"] = {name: each[index] for name, each in progress.measures.items()}

@@ -1,6 +1,7 @@
 """Choosing the next trials. The choice follows from the seed and the scores so far."""
 
 import itertools
+import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -19,21 +20,27 @@ _MOST_DRAWS = 10_000
 
 
 def propose(spec: Spec, ranked: Sequence[Settings] = ()) -> list[Settings]:
-    """All of a grid or a random search, or Optuna's next batch given the trials so far, best first.
+    """The rest of a grid or a random search, or Optuna's next batch, after the trials so far.
 
-    Trials of one shape come together, so that they share waves.
+    Those are listed best first. New trials of one shape come together, so that they share waves.
     """
+    count = spec.settings.trials - len(ranked)
     if spec.settings.method == "optuna":
         trials = _next_batch(spec, ranked)
-    elif spec.settings.method == "grid":
-        trials = list(_grid(spec.dimensions))
+    elif spec.is_grid:
+        tried = {_as_text(trial) for trial in ranked}
+        trials = [each for each in _grid(spec.dimensions) if _as_text(each) not in tried][:count]
     else:
         rng = np.random.default_rng(spec.base.run.seed)
-        trials = list(_at_random(spec.dimensions, rng, spec.settings.trials))
+        trials = list(_at_random(spec.dimensions, rng, spec.settings.trials))[len(ranked) :]
     population, by_shape = Population(spec.base, trials), dict[Any, list[Settings]]()
-    for index, trial in enumerate(trials):
-        by_shape.setdefault(population.shape(index * spec.base.run.seeds), []).append(trial)
+    for number, trial in enumerate(trials):
+        by_shape.setdefault(population.shape(number), []).append(trial)
     return [trial for group in by_shape.values() for trial in group]
+
+
+def _as_text(trial: Settings) -> str:
+    return json.dumps(trial, sort_keys=True)
 
 
 def _grid(dimensions: Mapping[str, Dimension]) -> Iterator[Settings]:

@@ -1,7 +1,7 @@
 """A stored sweep: its trials, ranked within each task, and the winners' runs on fresh seeds."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from jaxrl.config import Code, toml
 from jaxrl.evaluation import statistics
 from jaxrl.storage import Folder, Policy, Run, metrics
 from jaxrl.sweeps import tasks
-from jaxrl.sweeps.spec import SweepSettings, split
+from jaxrl.sweeps.spec import SCHEDULE, SweepSettings, split
 from jaxrl_envs import UsageError
 
 
@@ -20,13 +20,15 @@ class Trial(NamedTuple):
 
     number: int  # its place in the search, from 0
     settings: dict[str, Any]  # the settings that the search chose for it
-    members: range  # the members that are its seeds
-    status: str  # one of finished, diverged (on any seed) and unfinished
+    members: Sequence[int]  # the members that are its seeds
+    status: str  # one of finished, diverged (on any seed), stopped (by halving) and unfinished
     return_mean: float  # the mean final return of the seeds that ended; NaN if none finished
     return_std: float  # the standard deviation of those returns
     curve_mean: float  # the mean of all its evaluations, which is higher if it learned sooner
     task: dict[str, Any]  # those of its settings that change the task
     rank: int  # its place within its task, from 1
+    score: float  # the mean over its seeds of the sweep's metric, as far as it was trained
+    schedule: list[list[Any]]  # PBT's changes to its settings, as in `setting_schedule`
 
 
 class Winner(NamedTuple):
@@ -37,7 +39,7 @@ class Winner(NamedTuple):
 
 
 class Sweep(Run):
-    """A stored sweep. It is a `Run` whose member `trial * seeds + k` is a trial's kth seed."""
+    """A stored sweep. It is a `Run` whose members are its trials' seeds."""
 
     @functools.cached_property
     def settings(self) -> SweepSettings:
@@ -46,7 +48,7 @@ class Sweep(Run):
 
     @functools.cached_property
     def rankings(self) -> list[list[Trial]]:
-        """Each task's trials: by mean final return, then by `curve_mean`, and the diverged last."""
+        """Each task's trials: by `score`, then by `curve_mean`; the stopped and diverged last."""
         by_task: dict[str, list[int]] = {}
         for number, settings in enumerate(self.population.trials):
             by_task.setdefault(repr(self._task(settings)), []).append(number)
@@ -107,18 +109,21 @@ class Sweep(Run):
 
     def tidy_csv(self) -> str:
         """A row for each member, and a column for each setting that the search chose."""
-        names, members = list(self.population.trials[0]), self.summary["members"]
+        trials, members = self.population.trials, self.summary["members"]
+        names = list(dict.fromkeys(name for trial in trials for name in trial))
+        has_scores = self.settings.method == "halving" or not self.settings.ranking.is_final_return
         header = ["rank", "trial", "member", "seed", *names, "status", "return_mean"]
         rows = [
             [
                 *(trial.rank, trial.number, member, members[member]["seed"]),
-                *(spelled(trial.settings[name]) for name in names),
+                *(spelled(trials[trial.number].get(name, "")) for name in names),
                 *(members[member]["status"], members[member]["return_mean"]),
+                *["" if np.isnan(score := self._scores[member]) else score] * has_scores,
             ]
             for trial in self.trials
             for member in trial.members
         ]
-        return metrics.csv_text([header, *rows])
+        return metrics.csv_text([header + ["score"] * has_scores, *rows])
 
     def _task(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return tasks.task_of(settings, self.config, self.settings.rank_across)
@@ -127,33 +132,61 @@ class Sweep(Run):
     def _evaluations(self) -> list[np.ndarray]:
         """For each trial, the returns of all its seeds' evaluations."""
         evaluated = np.isfinite(self.metrics["eval_return"])
-        owner = self.metrics["member"][evaluated].astype(int) // self.population.base.run.seeds
+        trial_of = np.array([*map(self.population.trial, range(len(self.population)))])
+        owner = trial_of[self.metrics["member"][evaluated].astype(int)]
         counts = np.bincount(owner, minlength=len(self.population.trials))
         in_order = self.metrics["eval_return"][evaluated][np.argsort(owner, kind="stable")]
         return np.split(in_order, np.cumsum(counts)[:-1])
 
+    @functools.cached_property
+    def _scores(self) -> np.ndarray:
+        """By member, and NaN for one that diverged."""
+        scores = self.settings.ranking.scores(self.metrics, len(self.population))
+        for member, record in enumerate(self.summary["members"]):
+            if record["status"] == "diverged":
+                scores[member] = np.nan
+            elif record["status"] == "finished" and self.settings.ranking.is_final_return:
+                scores[member] = record["return_mean"]  # which has more digits
+        return scores
+
     def _ranked(self, numbers: list[int]) -> list[Trial]:
+        metric, passed = self.settings.ranking, self.population.history.rounds_passed
         floor = statistics.lowest_seen(*(self._evaluations[number] for number in numbers))
-        trials = sorted((self._trial(number, floor) for number in numbers), key=_rank)
+        members = [member for number in numbers for member in self.population.members(number)]
+        worst = floor if metric.is_final_return else metric.worst(self._scores[members])
+
+        def place(trial: Trial) -> tuple[float, ...]:
+            scores = np.nan_to_num([metric.sign * trial.score, trial.curve_mean], nan=-np.inf)
+            return _STATUSES.index(trial.status), -passed.get(trial.number, 0), *(-scores)
+
+        trials = sorted((self._trial(number, floor, worst) for number in numbers), key=place)
         return [trial._replace(rank=rank) for rank, trial in enumerate(trials, 1)]
 
-    def _trial(self, number: int, floor: float) -> Trial:
-        seeds, settings = self.population.base.run.seeds, dict(self.population.trials[number])
-        members, curve = range(number * seeds, (number + 1) * seeds), self._evaluations[number]
-        records = self.summary["members"][members.start : members.stop]  # none until it has begun
+    def _trial(self, number: int, floor: float, worst: float) -> Trial:
+        settings, members = dict(self.population.trials[number]), self.population.members(number)
+        schedule, curve, summarised = (
+            settings.pop(SCHEDULE, []),
+            self._evaluations[number],
+            self.summary["members"],
+        )
+        records = [summarised[m] for m in members if m < len(summarised)]  # none until it has begun
         statuses = [record["status"] for record in records]
-        scores = [record["return_mean"] for record in records if record["status"] == "finished"]
-        scores += [floor] * statuses.count("diverged") if scores else []
+        returns = [record["return_mean"] for record in records if record["status"] == "finished"]
+        returns += [floor] * statuses.count("diverged") if returns else []
+        scores = [score for score in self._scores[list(members)] if not np.isnan(score)]
+        scores += [worst] * statuses.count("diverged") if scores else []
         return Trial(
             number,
             settings,
             members,
             max(statuses, key=_STATUSES.index, default="unfinished"),
-            float(np.mean(scores)) if scores else np.nan,
-            float(np.std(scores, ddof=1)) if len(scores) > 1 else np.nan,
+            float(np.mean(returns)) if returns else np.nan,
+            float(np.std(returns, ddof=1)) if len(returns) > 1 else np.nan,
             float(curve.mean()) if curve.size else np.nan,
             self._task(settings),
             rank=0,
+            score=float(np.mean(scores)) if scores else np.nan,
+            schedule=schedule,
         )
 
 
@@ -166,9 +199,4 @@ def spelled(value: Any) -> Any:
     return toml.spelled(value) if isinstance(value, list | tuple | dict | bool) else value
 
 
-_STATUSES = ("finished", "unfinished", "diverged")
-
-
-def _rank(trial: Trial) -> tuple[float, ...]:
-    scores = np.nan_to_num([trial.return_mean, trial.curve_mean], nan=-np.inf)
-    return _STATUSES.index(trial.status), *(-scores)
+_STATUSES = ("finished", "unfinished", "stopped", "diverged")

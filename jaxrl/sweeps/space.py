@@ -22,6 +22,11 @@ class Choices:
     def draw(self, rng: np.random.Generator) -> Any:
         return self.values[rng.integers(len(self.values))]
 
+    def near(self, value: Any, rng: np.random.Generator) -> Any:
+        """The next larger or smaller one."""
+        ordered = sorted(self.values)
+        return ordered[np.clip(ordered.index(value) + rng.choice([-1, 1]), 0, len(ordered) - 1)]
+
     @property
     def extremes(self) -> tuple[Any, ...]:
         """Values that are all valid only if every value is."""
@@ -52,6 +57,11 @@ class Range:
         # Widened, so that rounding gives the two ends their full share.
         wider = Range(self.low - 0.499, self.high + 0.499, self.log, whole=False)
         return self.tidy(wider.at(rng.random()))
+
+    def near(self, value: float, rng: np.random.Generator) -> float:
+        """A tenth of the way further up or down."""
+        low, here, high = (math.log(x) if self.log else x for x in (self.low, value, self.high))
+        return self.at((here - low) / (high - low) + float(rng.choice([-0.1, 0.1])))
 
     @property
     def extremes(self) -> tuple[float, ...]:

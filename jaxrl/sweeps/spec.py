@@ -1,6 +1,7 @@
 """A sweep as its file or its caller describes it, checked."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from jaxrl.config import Config, toml
 from jaxrl.config.config import NAMES
 from jaxrl.config.settings import MAX_MEMBERS
 from jaxrl.sweeps import space, tasks
+from jaxrl.sweeps.metric import Metric
 from jaxrl.sweeps.space import MAX_TRIALS, Choices, Dimension
 from jaxrl.training.timetable import Timetable
 from jaxrl_envs import UsageError, count, fixed
@@ -16,24 +18,37 @@ from jaxrl_envs.random import MAX_SEED
 from jaxrl_envs.settings import Settings
 
 DEFAULT_SEEDS = 4
+SCHEDULE = "setting_schedule"
 _COMMON_TO_ALL_TRIALS = (
     *("encoder", *NAMES, "seed", "seeds", "checkpoints", "tensorboard", "shards"),
-    *("preset", "preset_scale"),
+    *("preset", "preset_scale", SCHEDULE),
 )
+_USUAL_ROUNDS = {"halving": 3, "pbt": 10}
 
 
 class SweepSettings(Settings):
-    method: Literal["auto", "grid", "random", "optuna"] = fixed(
+    method: Literal["auto", "grid", "random", "optuna", "halving", "pbt"] = fixed(
         "auto", "auto is random if trials is set, and otherwise grid."
     )
-    trials: int = count(0, "Trials of a random or Optuna search.", ge=0, le=MAX_TRIALS)
+    trials: int = count(0, "Trials to draw; 0 takes every point of the grid.", ge=0, le=MAX_TRIALS)
     batch: int = count(16, "Trials that Optuna proposes at once.", le=MAX_TRIALS)
+    rounds: int = count(0, "Rounds of halving or PBT; 0 is 3 and 10.", ge=0, le=1000)
+    reduction: int = count(4, "In halving, one trial in this many passes a round.", ge=2, le=100)
+    metric: str = fixed(
+        "return",
+        "The logged measure that ranks trials by its last value, or as auc:NAME by its area.",
+    )
+    direction: Literal["maximize", "minimize"] = fixed("maximize", "Which values of it are better.")
     final_seeds: int = count(
         10, "Fresh seeds on which the winner is trained again; 0 picks no winner.", ge=0, le=10_000
     )
     rank_across: tuple[str, ...] = fixed(
         (), "Searched env.KEY names that leave the score's meaning alone, and so make no new task."
     )
+
+    @property
+    def ranking(self) -> Metric:
+        return Metric.of(self.metric, self.direction)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +62,8 @@ class Spec:
         settings = SweepSettings(**options)
         own_keys = (*settings.names(), "search", "preset")
         dataclasses.replace(base, also_known=own_keys).agent  # noqa: B018  (building it checks it)
+        for name in set(base.unbound_agent.names()) & set(settings.names()):
+            raise UsageError(f"The agent declares {name}, which is a setting of sweeps. Rename it.")
         if not isinstance(search, Mapping) or not search:
             raise UsageError("A sweep needs a [search] table, with a setting and its values.")
         dimensions: dict[str, Dimension] = {}
@@ -62,7 +79,8 @@ class Spec:
         method = settings.method
         if method == "auto":
             method = "random" if settings.trials else "grid"
-        trials = _grid_size(dimensions, settings) if method == "grid" else settings.trials
+        is_grid = method == "grid" or (method in _USUAL_ROUNDS and not settings.trials)
+        trials = _grid_size(dimensions, settings) if is_grid else settings.trials
         if not trials:
             raise UsageError(f"A search with method = {method} needs trials = N.")
         _check_size(trials, base, settings)
@@ -72,7 +90,21 @@ class Spec:
         for name in settings.rank_across:
             if name.lower() not in map(str.lower, dimensions):
                 raise unknown("searched setting in rank_across", name, dimensions)
-        return cls(base, settings.replace(method=method, trials=trials), dimensions)
+        if settings.rounds and method not in _USUAL_ROUNDS:
+            raise UsageError(f'A {method} search has no rounds. Set method = "halving" or "pbt".')
+        if method == "pbt":
+            _check_pbt(base, settings.replace(trials=trials), dimensions)
+        if method == "halving" and base.run.checkpoints == "off":  # survivors go on from them
+            base = base.changed({"checkpoints": "while_running"})
+        rounds = settings.rounds or _USUAL_ROUNDS.get(method, 0)
+        return cls(base, settings.replace(method=method, trials=trials, rounds=rounds), dimensions)
+
+    @property
+    def is_grid(self) -> bool:
+        """Halving and PBT start from the grid too, if they have as many trials as it has points."""
+        lists = [each for each in self.dimensions.values() if isinstance(each, Choices)]
+        size = math.prod(len(each.values) for each in lists) * (len(lists) == len(self.dimensions))
+        return self.settings.method not in ("random", "optuna") and size == self.settings.trials
 
     @property
     def task_dimensions(self) -> dict[str, Dimension]:
@@ -125,6 +157,22 @@ def _check_size(trials: int, base: Config, settings: SweepSettings) -> None:
         )
     if base.run.seed + seeds + settings.final_seeds - 1 > MAX_SEED:
         raise UsageError(f"seed = {base.run.seed} leaves no room for final_seeds below {MAX_SEED}.")
+
+
+def _check_pbt(base: Config, settings: SweepSettings, dimensions: Mapping[str, Dimension]) -> None:
+    for name in (name for name in dimensions if name not in base.agent.number_names()):
+        raise UsageError(
+            f"search.{name}: PBT can change only the agent's numbers while it trains. They are "
+            f"{', '.join(base.agent.number_names())}."
+        )
+    obstacles = {
+        "it needs two trials or more": settings.trials < 2,
+        "a trial's curve is not its own, so it has no auc": settings.ranking.is_area,
+        f"it writes {SCHEDULE} itself": base.run.setting_schedule,
+        "a simulator on the host cannot be copied. Try halving": base.env.on_host,
+    }
+    for reason in filter(obstacles.get, obstacles):
+        raise UsageError(f"PBT cannot run: {reason}.")
 
 
 def objection(base: Config, trial: Mapping[str, Any]) -> UsageError | None:

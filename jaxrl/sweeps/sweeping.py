@@ -1,33 +1,24 @@
-"""Running a sweep: the search, and then its winner again on seeds that chose nothing."""
+"""Starting, resuming and growing a sweep: first its search, and then its winners' fresh seeds."""
 
 import dataclasses
-import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-from jax.flatten_util import ravel_pytree
-
 from jaxrl import files
-from jaxrl.config import Code, Config, Population, encoders
+from jaxrl.config import Code, Config, Population
 from jaxrl.engine import hosts
-from jaxrl.evaluation import statistics
-from jaxrl.storage import Folder, Run
+from jaxrl.files import transactions
+from jaxrl.storage import Folder, code_versions
+from jaxrl.sweeps import batches, growing, halving, pbt, winners
 from jaxrl.sweeps.proposals import propose
-from jaxrl.sweeps.results import Sweep, Trial
+from jaxrl.sweeps.results import Sweep
 from jaxrl.sweeps.spec import Spec, split
-from jaxrl.sweeps.tasks import in_words, is_the_usual
-from jaxrl.training.launch import Launch
+from jaxrl.training.launch import Launch, write_records
 from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan, require_fusing
-from jaxrl_envs import UsageError
-
-# Up to a wave of this size, spare places cost the winner's run less than a compilation would.
-_MOST_SHARED_PLACES = 64
 
 
 class Forecast(NamedTuple):
-    """What a sweep would train. For Optuna, `waves` covers only the first batch."""
+    """What a sweep would train. `waves` has only the first batch or round."""
 
     spec: Spec
     population: Population
@@ -37,124 +28,84 @@ class Forecast(NamedTuple):
     def programs(self) -> int:
         """How many training programs would be compiled."""
         population = self.population
-        return len({(population.member(t.members.start).signature(), t.layout) for t in self.waves})
+        return len({(population.member(t.members[0]).signature(), t.layout) for t in self.waves})
 
 
 def forecast(spec: Spec, folder: Folder) -> Forecast:
     population = Population(spec.base, propose(spec))
     require_fusing(population)
-    waves = plan(population, folder, [])
-    checkpoints_to_keep(spec.base.run.checkpoints, folder, waves)
+    waves = _checked_waves(spec, population, folder, is_new=True)
+    spec.settings.ranking.require_logged(population, waves)
     return Forecast(spec, population, waves)
 
 
 def start(launch: Launch, spec: Spec) -> Sweep:
-    """The same sweep in the same folder resumes."""
+    """In its own folder, the same sweep resumes and a larger one grows."""
     folder = launch.folder
     if hosts.least(folder.config.exists() and folder.sweep.exists()):
-        if not _is_same(_read(folder, spec.base.code), spec):
-            raise UsageError(f"{folder.path} holds another sweep, which is never overwritten.")
-        return resume(launch, spec.base.code)
+        with launch.writing():
+            return _carry_on(launch, _read(folder, spec.base.code)[0], spec)
     with hosts.together():
         folder.require_unused()
-    _, population, waves = forecast(spec, folder)
-    texts = {folder.sweep.name: spec.as_toml(), folder.trials.name: _lines(population.trials)}
-    with launch.creating(spec.base, texts):
-        return _carry_out(launch, spec, population, waves)
+    population = forecast(spec, folder).population
+    with launch.creating(population, {folder.sweep.name: spec.as_toml()}):
+        _search(launch, spec, population)
+        return winners.confirm(launch, spec.base.code)
 
 
-def resume(launch: Launch, code: Code) -> Sweep:
-    folder = launch.folder
+def resume(launch: Launch, code: Code, changes: Mapping[str, Any]) -> Sweep:
     with launch.writing():
-        spec, sweep = _read(folder, code), Sweep(folder.path, code)
-        if hosts.least(folder.summary.exists() and "best" in folder.read_summary()):
-            launch.display.say(f"{folder.path} has finished.")
-            return sweep
-        population = Population(spec.base, sweep.population.trials)
-        return _carry_out(launch, spec, population, plan(population, folder, folder.progress()))
+        spec, search = _read(launch.folder, code)
+        return _carry_on(launch, spec, growing.resized(spec, search, changes) if changes else spec)
 
 
-def _carry_out(
-    launch: Launch, spec: Spec, population: Population, waves: list[PlannedWave]
-) -> Sweep:
-    folder, code, done = launch.folder, spec.base.code, list(waves)
+def _carry_on(launch: Launch, stored: Spec, asked: Spec) -> Sweep:
+    folder, code = launch.folder, stored.base.code
+    grows = growing.grows(stored, asked, folder.path)
+
+    def population() -> Population:
+        return Population(
+            stored.base, Sweep(folder.path, code).population.trials, folder.read_history()
+        )
+
+    if not hosts.least(folder.summary.exists() and "best" in folder.read_summary()):
+        _search(launch, stored, population())
+    elif not grows:
+        launch.display.say(f"{folder.path} has finished. More trials or seeds would extend it.")
+        return Sweep(folder.path, code)
+    if grows:
+        code_versions.require_unchanged(folder, before := population())
+        spec, after = growing.grown(stored, asked, before)
+        _checked_waves(spec, after, folder, is_new=False)
+        saved = folder.progress()
+        with transactions.changing(folder.path) as path:
+            if hosts.is_primary():
+                files.write_text(Folder(path).sweep, spec.as_toml())
+                write_records(Folder(path), after, saved, {})
+        _search(launch, spec, after)
+    return winners.confirm(launch, code)
+
+
+def _method(spec: Spec) -> Any:
+    """A module with `scope`, which says what trains first, and `search`."""
+    return {"halving": halving, "pbt": pbt}.get(spec.settings.method, batches)
+
+
+def _search(launch: Launch, spec: Spec, population: Population) -> None:
     searching = dataclasses.replace(launch, finishers=(), has_sequel=True)
-    searching.execute(population, waves)
-    while len(population.trials) < spec.settings.trials:
-        ranked = [trial.settings for trial in Sweep(folder.path, code).trials]
-        population = Population(spec.base, [*population.trials, *propose(spec, ranked)])
-        done += (waves := plan(population, folder, folder.progress()))
-        launch.write(folder.trials, _lines(population.trials))
-        dataclasses.replace(searching, part_of=folder).execute(population, waves)
-
-    sweep = Sweep(folder.path, code)
-    launch.write(folder.path / "results.csv", sweep.tidy_csv())
-    records, best = [], None
-    for trial, place in sweep.winners:
-        _require_its_own(sweep, trial, place)
-        config = population.config(trial.members[0])
-        plain = {"seeds": 1, "checkpoints": "auto", "members_per_device": 0}
-        launch.write(place.path.with_suffix(".toml"), config.changed(plain).as_toml(stored=True))
-        where = f" with {in_words(trial.task)}" if trial.task else ""
-        launch.display.say(f"Trial {trial.number} won{where}. Training it again on fresh seeds.")
-        like = next((wave for wave in done if trial.members[0] in wave.members), None)
-        records.append(_record(sweep, trial, _train_again(launch, spec, config, place, like)))
-        best = records[-1] if place.path == folder.winner.path else best
-    launch.write(
-        folder.summary, files.json_text(sweep.summary | {"best": best, "winners": records})
-    )
-    return Sweep(folder.path, code)
+    _method(spec).search(searching, spec, population)
 
 
-def _require_its_own(sweep: Sweep, trial: Trial, place: Folder) -> None:
-    """A sweep that 0.1.0 began may have crowned a trial of another task."""
-    stored = place.read_settings(place.config) if place.config.exists() else sweep.config
-    if is_the_usual(trial.task, sweep.config) and not is_the_usual(trial.task, stored):
-        raise UsageError(f"{place.path} holds another task's winner. Move it away, and resume.")
+def _checked_waves(
+    spec: Spec, population: Population, folder: Folder, is_new: bool
+) -> list[PlannedWave]:
+    saved, scope = [] if is_new else folder.progress(), _method(spec).scope(spec, population)
+    if waves := plan(population, folder, saved, scope):
+        all_wait = scope.until < 1
+        checkpoints_to_keep("keep" if all_wait else spec.base.run.checkpoints, folder, waves)
+    return waves
 
 
-def _train_again(
-    launch: Launch, spec: Spec, config: Config, folder: Folder, like: PlannedWave | None
-) -> Run:
-    again = dataclasses.replace(launch, folder=folder, callback=None, part_of=launch.folder)
-    if hosts.least(folder.config.exists()):
-        with again.writing():
-            population = Run(folder.path, config.code).population
-            again.finish(population, plan(population, folder, folder.progress()))
-    else:
-        fresh = {"seed": config.run.seed + config.run.seeds, "seeds": spec.settings.final_seeds}
-        shared = like.layout if like and like.layout.members <= _MOST_SHARED_PLACES else None
-        again.start(config.changed(fresh), shared)
-    return Run(folder.path, config.code)
-
-
-def _record(sweep: Sweep, trial: Trial, run: Run) -> dict[str, Any]:
-    """A winner's entry in summary.json."""
-    diverged = np.isnan(run.returns)
-    floor = statistics.lowest_seen(sweep.lowest_return(trial.task), run.metrics["eval_return"])
-    mean, low, high = statistics.mean_estimate(np.where(diverged, floor, run.returns))
-    return {
-        "trial": trial.number,
-        "settings": {k: value for k, value in trial.settings.items() if k not in trial.task},
-        "task": trial.task,
-        "folder": run.path.name,
-        "seeds": [member["seed"] for member in run.summary["members"]],
-        "diverged": int(diverged.sum()),
-        "return_mean": None if diverged.all() else mean,
-        "return_interval": None if np.isnan(low) else [low, high],
-    }
-
-
-def _is_same(first: Spec, second: Spec) -> bool:
-    paths = [Path(spec.base.run.encoder) for spec in (first, second) if spec.base.run.encoder]
-    weights = {ravel_pytree(encoders.read(path))[0].tobytes() for path in paths}
-    return first.as_toml() == second.as_toml() and len(weights) < 2
-
-
-def _read(folder: Folder, code: Code) -> Spec:
+def _read(folder: Folder, code: Code) -> tuple[Spec, Any]:
     search, options, settings = split(folder.read_settings(folder.sweep, "search"))
-    return Spec.checked(Config(settings, code), search, options)
-
-
-def _lines(trials: Sequence[Mapping[str, Any]]) -> str:
-    return "".join(json.dumps(trial) + "\n" for trial in trials)
+    return Spec.checked(Config(settings, code), search, options), search

@@ -10,15 +10,14 @@ from typing import Any
 from jaxrl import files
 from jaxrl.config import Config, Population, encoders
 from jaxrl.engine import devices, hosts
-from jaxrl.engine.layout import Layout
 from jaxrl.files import transactions
 from jaxrl.storage import Folder, Progress, checkpoints, code_versions
 from jaxrl.storage.summary import summarise
 from jaxrl.training.display import Display
 from jaxrl.training.interrupts import Interrupts
-from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan, require_fusing
-from jaxrl.training.recorder import Callback, Recorder
-from jaxrl.training.trainer import Trainer
+from jaxrl.training.plan import PlannedWave, Scope, checkpoints_to_keep, plan, require_fusing
+from jaxrl.training.recorder import Callback, Recorder, StopTraining
+from jaxrl.training.trainer import Selection, Trainer
 from jaxrl_envs import UsageError
 from jaxrl_envs.host import SimulatorError
 
@@ -37,14 +36,14 @@ class Launch:
     part_of: Folder | None = None  # the sweep to resume in its place
     extends: Folder | None = None  # the run that it replaces once it has finished
 
-    def start(self, config: Config, layout: Layout | None = None) -> None:
-        """Everything is checked before the folder is made."""
+    def start(self, config: Config, like: Progress | None = None) -> None:
+        """Everything is checked before the folder is made. It may be laid out `like` a wave."""
         with hosts.together():
             self.folder.require_unused()
         config = with_shards_resolved(config)
         if not self.part_of:
             require_fusing(Population(config))
-        waves = plan(Population(config), self.folder, [], layout)
+        waves = plan(Population(config), self.folder, [], Scope(like=like))
         kept = checkpoints_to_keep(config.run.checkpoints, self.folder, waves)
         if (config.run.checkpoints, kept) == ("auto", "while_running"):
             self.display.say(
@@ -52,22 +51,26 @@ class Launch:
                 "able to extend the run, set checkpoints=keep."
             )
         config = config.changed({"members_per_device": waves[0].layout.width, "checkpoints": kept})
-        with self.creating(config, {}):
+        with self.creating(Population(config), {}):
             self.execute(Population(config), waves)
 
+    def going_on(self) -> "Launch":
+        """For a sweep's later batches, which need not say again how to resume it."""
+        return dataclasses.replace(self, part_of=self.part_of or self.folder)
+
     @contextlib.contextmanager
-    def creating(self, config: Config, texts: Mapping[str, str]) -> Iterator[None]:
+    def creating(self, population: Population, texts: Mapping[str, str]) -> Iterator[None]:
         """Write a new folder's first files, all or none."""
         with self.writing():
             with transactions.changing(self.folder.path) as path:
                 if hosts.is_primary():
                     self.folder.require_unused()
                     staged = Folder(path)
-                    if config.run.encoder:
-                        encoders.write(staged.encoder, encoders.read(Path(config.run.encoder)))
+                    if encoder := population.base.run.encoder:
+                        encoders.write(staged.encoder, encoders.read(Path(encoder)))
                     for name, text in texts.items():
                         files.write_text(path / name, text)
-                    write_records(staged, Population(config, staged.read_trials()), [], {})
+                    write_records(staged, population, [], {})
             yield
 
     @contextlib.contextmanager
@@ -87,8 +90,10 @@ class Launch:
             if hosts.is_primary():
                 files.write_text(path, text)
 
-    def execute(self, population: Population, waves: list[PlannedWave]) -> None:
-        """Train wave after wave. On Ctrl-C or SIGTERM it saves, then lets the signal through."""
+    def execute(
+        self, population: Population, waves: list[PlannedWave], select: Selection | None = None
+    ) -> None:
+        """Train wave after wave. It saves before it lets a signal or `StopTraining` through."""
         folder, display, progress = self.folder, self.display, self.progress_after(waves)
         trains = bool(waves) or self.has_sequel
         if trains:
@@ -98,7 +103,7 @@ class Launch:
         with hosts.together():
             if hosts.is_primary():
                 folder.forget_all_but(progress)
-            recorder = Recorder(folder, progress, population.base.run.tensorboard, self.callback)
+            recorder = Recorder(folder, population, progress, self.callback)
         resume = f"jaxrl resume {shlex.quote(str((self.part_of or self.extends or folder).path))}"
         resume += "".join(f" --trust {shlex.quote(name)}" for name in population.code_names())
         if waves:
@@ -110,18 +115,23 @@ class Launch:
         with Interrupts() as interrupts, display if waves else contextlib.nullcontext():
             display.expect(
                 sum(wave.progress.env_steps * len(wave.members) for wave in waves),
-                sum(wave.timetable.last_step * len(wave.members) for wave in waves),
+                sum(w.stop * w.timetable.steps_per_iteration * len(w.members) for w in waves),
             )
+            is_cut_short = False
             for wave in waves:
                 with self._saying_what_is_saved(wave, resume):
-                    Trainer(wave, population, folder, recorder, display).train(interrupts)
-                if number := hosts.all_gather(interrupts.received).max():
-                    interrupts.received = int(number)
+                    Trainer(wave, population, folder, recorder, display, select).train(interrupts)
+                number, asked = hosts.all_gather(interrupts.received, recorder.asked_to_stop).max(0)
+                interrupts.received = int(number) or interrupts.received
+                if is_cut_short := bool(number or asked):
                     break
             summary = summarise(population, progress, kept)
             self._conclude(population, summary)
-            if interrupts.received and (not summary["finished"] or self.has_sequel or self.part_of):
+            is_cut_short &= bool(not summary["finished"] or self.has_sequel or self.part_of)
+            if is_cut_short:
                 display.say("Stopped." if self.temporary else f"Stopped. Continue with: {resume}")
+        if is_cut_short:
+            raise StopTraining
 
     @contextlib.contextmanager
     def _saying_what_is_saved(self, wave: PlannedWave, resume: str) -> Iterator[None]:
@@ -157,8 +167,11 @@ class Launch:
                 self.extends.settle()
 
     def progress_after(self, waves: list[PlannedWave]) -> list[Progress]:
-        planned = {member for wave in waves for member in wave.members}
-        done = [each for each in self.folder.progress() if each.first not in planned]
+        """That of the waves, after the saved records that they do not replace."""
+        own = {wave.members for wave in waves}
+        anew = {member for wave in waves if not wave.progress.iteration for member in wave.members}
+        saved = self.folder.progress()
+        done = [each for each in saved if each.wave not in own and not anew.issuperset(each.wave)]
         return done + [wave.progress for wave in waves]
 
     def kept(self, population: Population, trains: bool) -> dict[str, Any]:
@@ -176,6 +189,8 @@ def write_records(
     folder: Folder, population: Population, progress: list[Progress], kept: Mapping[str, Any]
 ) -> None:
     files.write_text(folder.config, population.base.as_toml(stored=True))
+    if folder.sweep.exists():
+        folder.write_trials(population)
     files.write_text(folder.summary, files.json_text(summarise(population, progress, kept)))
 
 

@@ -1,27 +1,42 @@
 """Everything that can be settled, or refused, before compiling: which waves remain, and how."""
 
+import functools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import jax
 from rich.filesize import decimal
 
-from jaxrl.config import Population, Wave
+from jaxrl.config import Config, Population, Wave
 from jaxrl.engine import devices, footprint, hosts, layout
 from jaxrl.engine.layout import Layout
 from jaxrl.engine.member import Member
 from jaxrl.engine.program import Program, program_for
 from jaxrl.files import trees
 from jaxrl.storage import Folder, Progress, Run, checkpoints
+from jaxrl.storage.progress import by_member
 from jaxrl.training.timetable import Timetable, stops_learning
 from jaxrl_envs import UsageError
 from jaxrl_envs.conformance import check_shapes
-from jaxrl_envs.errors import require_extra
+from jaxrl_envs.errors import require_extra, unknown
 
 # Beyond both of these, saving every finished wave would be a large part of a run's time.
 _MOST_KEPT_BYTES, _MOST_KEPT_BYTES_PER_STEP = 10**9, 2
+# Up to a wave of this size, spare places cost less than compiling for fewer would.
+_MOST_SHARED_PLACES = 64
 _SURELY_FITS = 8  # times an estimate of memory, which no compiler's plan has come near
+
+
+class Scope(NamedTuple):
+    """What a sweep has trained next. A plain run trains every member to the end."""
+
+    members: Collection[int] | None = None
+    rounds: Sequence[Fraction] = ()  # the shares of the training after which all are evaluated
+    until: Fraction = Fraction(1)
+    in_one_wave: bool = False
+    like: Progress | None = None  # a wave whose compiled program may serve again
 
 
 class PlannedWave(NamedTuple):
@@ -31,7 +46,9 @@ class PlannedWave(NamedTuple):
     layout: Layout
     footprint: footprint.Footprint
     timetable: Timetable
-    initial_policies: list[Any] | None
+    stop: int  # the iteration at which it ends, or waits for a sweep's verdict
+    initial_policies: list[Any] | None = None
+    sources: Sequence[Progress] = ()  # each member's wave until now, if it is packed from others
 
     @property
     def members(self) -> Wave:
@@ -42,36 +59,40 @@ class PlannedWave(NamedTuple):
         return self.footprint.state_bytes * self.layout.members * self.layout.shards
 
     def program(self, population: Population) -> Program:
-        return _program(population, self.members.start, self.layout)
+        return _program(population, self.members[0], self.layout)
 
-    def as_arrays(self, population: Population) -> list[Member]:
-        return [population.member(member).as_arrays() for member in self.members]
+    def as_arrays(self, population: Population, env_steps: int = 0) -> list[Member]:
+        return [population.member(member, env_steps).as_arrays() for member in self.members]
 
 
 def plan(
-    population: Population, folder: Folder, saved: list[Progress], fresh: Layout | None = None
+    population: Population, folder: Folder, saved: list[Progress], scope: Scope | None = None
 ) -> list[PlannedWave]:
-    """Saved waves keep their members. The rest are laid out as `fresh`, or as suits the devices."""
+    """A saved wave keeps its members if all of them go on. The rest are packed into new ones."""
+    scope = scope or Scope()
     if population.base.run.tensorboard:
         require_extra("tensorboard", "tensorboard")
     if not saved:
         require_learning(population)
     # Without its checkpoint, a wave that has not ended starts again.
-    kept = {
-        each.first: each
+    kept = by_member(
+        each
         for each in saved
         if each.returns is not None or checkpoints.latest(folder.checkpoints(each.wave))
-    }
+    )
+    groups = (
+        [member for member in group if scope.members is None or member in scope.members]
+        for group in population.groups()
+    )
     return [
         wave
-        for group in population.groups()
-        for wave in _waves(population, group, folder, kept, fresh)
+        for group in filter(None, groups)
+        for wave in _waves(population, group, folder, kept, scope)
     ]
 
 
 def require_learning(population: Population) -> None:
-    configs = map(population.config, range(0, len(population), population.base.run.seeds))
-    if any(stops_learning(config.run, config.agent) for config in configs):
+    if any(stops_learning(config.run, config.agent) for config in population.configs()):
         raise UsageError(
             "The learning rate would be zero from schedule_steps to total_steps, which learns "
             "nothing and can ruin the policy. Set lr_end_fraction above 0, or schedule_steps=0."
@@ -86,32 +107,64 @@ def require_fusing(population: Population) -> None:
 
 def _waves(
     population: Population,
-    group: range,
+    group: Sequence[int],
     folder: Folder,
-    kept: dict[int, Progress],
-    fresh: Layout | None,
+    kept: Mapping[int, Progress],
+    scope: Scope,
 ) -> Iterator[PlannedWave]:
-    config, first = population.config(group.start), group.start
-    run, timetable = config.run, Timetable(config.run, config.agent)
-    needs = check(population, group)
-    while first < group.stop:
-        progress = kept.get(first)
-        if progress is None:
-            left = group.stop - first
-            fresh = fresh or _layout(population, first, left, run.members_per_device)
-            progress = Progress(first=first, size=min(fresh.members, left))
-            policies = _initial_policies(population, progress.wave, needs.policy)
-            yield PlannedWave(progress, fresh, needs, timetable, policies)
-        elif not progress.ended(run.total_steps):
-            if not checkpoints.latest(folder.checkpoints(progress.wave)):
-                raise UsageError(
-                    f"{folder.path} kept no checkpoint, so it cannot be extended. A new run can "
-                    f"start from its policies with init_from={folder.path}."
-                )
-            width = progress.members_per_device
-            shape = _layout(population, first, progress.size, width, at_once=True)
-            yield PlannedWave(progress, shape, needs, timetable, None)
-        first += progress.size
+    config, first = population.config(group[0]), group[0]
+    run, timetable = config.run, Timetable(config.run, config.agent, scope.rounds)
+    needs, stop = check(population, group), timetable.after_share(scope.until)
+    planned = functools.partial(PlannedWave, footprint=needs, timetable=timetable, stop=stop)
+    going_on: dict[int, list[int]] = {}  # by the identity of their record
+    for member in group:
+        progress = kept.get(member)
+        if not progress or not (progress.ended(run.total_steps) or progress.iteration >= stop):
+            going_on.setdefault(id(progress), []).append(member)
+
+    loose: dict[int, list[int]] = {}  # by the iteration that they have reached
+    for members in going_on.values():
+        progress = kept.get(members[0])
+        if not progress or len(members) < progress.size:
+            loose.setdefault(progress.iteration if progress else 0, []).extend(members)
+        elif checkpoints.latest(folder.checkpoints(progress.wave)):
+            size = progress.places if scope.rounds else progress.size
+            shape = _layout(population, first, size, progress.members_per_device, at_once=True)
+            yield planned(progress, shape)
+        else:
+            raise UsageError(
+                f"{folder.path} kept no checkpoint, so it cannot be extended. A new run can "
+                f"start from its policies with init_from={folder.path}."
+            )
+
+    for iteration, members in loose.items():
+        # It suits the whole group, so that a resumed run rounds as an unbroken one would.
+        size, width = len(group), run.members_per_device
+        like = kept[members[0]] if iteration else scope.like
+        if like and 0 < like.places <= _MOST_SHARED_PLACES:
+            size, width = like.places, like.members_per_device
+        shape = _layout(population, first, size, width, scope.in_one_wave)
+        if scope.in_one_wave and shape.members < len(group):
+            raise UsageError(
+                f"All {len(group):,} members must train at once, but with shards = {run.shards} "
+                f"the devices hold {shape.members:,}. Set shards=1."
+            )
+        members.sort()
+        for start in range(0, len(members), shape.members):
+            wave = members[start : start + shape.members]
+            if iteration:
+                sources = [kept[member] for member in wave]
+                yield planned(_continuation(wave, sources), shape, sources=sources)
+            else:
+                policies = _initial_policies(population, wave, needs.policy)
+                yield planned(Progress.of(wave), shape, initial_policies=policies)
+
+
+def _continuation(members: Wave, sources: Sequence[Progress]) -> Progress:
+    """Of a wave that goes on from others, which have all come equally far."""
+    shared = {"iteration", "env_steps", "updates", "row_start", "new_episodes_at"}
+    seconds = max(each.earlier_seconds + each.train_seconds for each in sources)
+    return Progress.of(members, earlier_seconds=seconds, **sources[0].model_dump(include=shared))
 
 
 def _program(population: Population, first: int, shape: Layout) -> Program:
@@ -155,9 +208,9 @@ def checkpoints_to_keep(asked: str, folder: Folder, waves: list[PlannedWave]) ->
     return asked
 
 
-def check(population: Population, group: range) -> footprint.Footprint:
+def check(population: Population, group: Sequence[int]) -> footprint.Footprint:
     """Refuse members whose parts do not fit each other, or give what one of them needs."""
-    member, run = population.member(group.start), population.config(group.start).run
+    member, run = population.member(group[0]), population.config(group[0]).run
     try:
         hash(signature := member.signature())
     except TypeError as error:
@@ -170,18 +223,28 @@ def check(population: Population, group: range) -> footprint.Footprint:
             "failure. Give each machine seeds of its own."
         )
     check_shapes(member.env)
-    for first in group[:: run.seeds]:
-        config = population.config(first)
+    for config in map(population.config, {population.trial(m): m for m in group}.values()):
         config.agent.check(config.env)
+        _check_schedule(config)
     return footprint.measure(signature, run.eval_episodes)
+
+
+def _check_schedule(config: Config) -> None:
+    for steps, name, _ in config.run.setting_schedule:
+        if name not in (numbers := config.agent.number_names()):
+            raise UsageError(f"setting_schedule: {unknown('number of the agent', name, numbers)}")
+        try:
+            config.at(steps).agent.check(config.env)
+        except UsageError as error:
+            raise UsageError(f"setting_schedule, at step {steps:,}: {error}") from None
 
 
 def _initial_policies(population: Population, wave: Wave, like: Any) -> list[Any] | None:
     """Each seed starts from the source's member of the same place, cycling if it has fewer."""
-    if not (run := population.config(wave.start).run).init_from:
+    if not (run := population.config(wave[0]).run).init_from:
         return None
     source, _ = Run(run.init_from, population.base.code).choose(None)
-    wanted = [member % run.seeds % len(source.population) for member in wave]
+    wanted = [(population.seed(member) - run.seed) % len(source.population) for member in wave]
     loaded = {}
     for member in set(wanted):
         if member in source.progress_of(member).diverged_at:

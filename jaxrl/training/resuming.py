@@ -20,7 +20,7 @@ from jaxrl_envs import UsageError
 # What may change when a run continues: none of it touches what is learned.
 _ADJUSTABLE = (
     *("total_steps", "log_every", "eval_every", "eval_episodes", "snapshot_every"),
-    *("checkpoint_every", "checkpoints", "tensorboard"),
+    *("checkpoint_every", "checkpoints", "tensorboard", "seeds"),
 )
 
 
@@ -30,7 +30,7 @@ def require_standalone(folder: Folder, changes: Mapping[str, Any]) -> None:
     if outer.config.exists() and path == outer.extension.path:
         raise UsageError(f"This is part of a run. Continue it with: jaxrl resume {outer.path}")
     is_a_winner = outer.sweep.exists() and path.name.startswith(outer.winner.path.name)
-    if is_a_winner and "total_steps" in changes:
+    if is_a_winner and changes.keys() & {"total_steps", "seeds"}:
         raise UsageError(
             f"The sweep in {outer.path} reports this run's score, so it cannot change. Extend a "
             f"copy of it, or train a longer run with --config {folder.config}."
@@ -81,6 +81,10 @@ def _adjusted(config: Config, changes: Mapping[str, Any]) -> Config:
         raise UsageError(
             f"{name} cannot change in the middle of a run; only {', '.join(_ADJUSTABLE)} can. "
             "To go on from its policy with other settings, train with init_from."
+        )
+    if adjusted.run.seeds < config.run.seeds:
+        raise UsageError(
+            f"seeds = {adjusted.run.seeds}, but the run has {config.run.seeds} already."
         )
     return adjusted
 

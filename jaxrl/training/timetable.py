@@ -1,6 +1,8 @@
 """At which iterations a run logs, evaluates, saves and ends."""
 
+import bisect
 import math
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -35,9 +37,12 @@ class Stage(NamedTuple):
 
 
 class Timetable:
-    """Counts in Python integers. The device counts only iterations, so steps cannot overflow."""
+    """Counts in Python integers. The device counts only iterations, so steps cannot overflow.
 
-    def __init__(self, run: RunSettings, agent: Agent) -> None:
+    `rounds` are the shares of the learning after which a sweep compares its trials.
+    """
+
+    def __init__(self, run: RunSettings, agent: Agent, rounds: Iterable[Fraction] = ()) -> None:
         self.steps_per_iteration = size = agent.steps_per_iteration
         self.end = -(-run.total_steps // size)
         self.last_step = self.end * size
@@ -68,6 +73,13 @@ class Timetable:
         self._stages.append(stage(self.end, run.schedule_steps or run.total_steps))
         self.snapshot = every(run.snapshot_every)
         self.checkpoint = every(run.checkpoint_every)
+        self.round_ends = set(map(self.after_share, rounds))
+        self.turns = {-(-steps // size) for steps, *_ in run.setting_schedule}
+        self._marks = sorted({self.warmup, self.end, *self.round_ends, *self.turns})
+
+    def after_share(self, share: Fraction) -> int:
+        """The iteration that ends this share of those that learn."""
+        return self.warmup + math.ceil(share * (self.end - self.warmup))
 
     def stage(self, iteration: int) -> Stage:
         """That in which an iteration runs, counting from 0."""
@@ -76,12 +88,13 @@ class Timetable:
     def next_stop(self, iteration: int) -> int:
         stage = self.stage(iteration)
         periods = (stage.log, stage.evaluation, self.snapshot, self.checkpoint)
-        phase_end = self.warmup if iteration < self.warmup else self.end
-        return min(phase_end, stage.end, *(period.after(iteration) for period in periods))
+        mark = self._marks[bisect.bisect_right(self._marks, iteration)]
+        return min(mark, stage.end, *(period.after(iteration) for period in periods))
 
     def has_evaluation(self, iteration: int) -> bool:
         stage = self.stage(iteration - 1)
-        return iteration == stage.end or stage.evaluation.due(iteration)
+        is_an_end = iteration == stage.end or iteration in self.round_ends
+        return is_an_end or stage.evaluation.due(iteration)
 
     def has_row(self, iteration: int) -> bool:
         return self.has_evaluation(iteration) or self.stage(iteration - 1).log.due(iteration)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -33,6 +34,11 @@ _TRAINING_PER_SAVE = 40  # times as long as a save takes, which holds saving und
 _BYTES_SAVED_PER_SECOND = 3e8  # a guess, until the first save has been timed
 
 
+# From the rows at a round's end: the members that are to become copies of others, each with its
+# source, and the population with their new settings.
+Selection = Callable[[Population, Sequence[Row]], tuple[Mapping[int, int], Population]]
+
+
 class Enqueued(NamedTuple):
     """A chunk that the devices have been given, and what it will yield."""
 
@@ -51,17 +57,19 @@ class Trainer:
         folder: Folder,
         recorder: Recorder,
         display: Display,
+        select: Selection | None = None,
     ) -> None:
         self._wave, self._progress, self._timetable = wave, wave.progress, wave.timetable
         self._population, self._folder = population, folder
-        self._recorder, self._display = recorder, display
-        self._config = population.config(wave.members.start)
+        self._recorder, self._display, self._select = recorder, display, select
+        self._config = population.config(wave.members[0])
         self._program = wave.program(population)
-        self._members = self._program.place(wave.as_arrays(population))
+        self._rows: list[Row] = []  # the latest
+        self._take_numbers(wave.progress.iteration)
         self._fallback = Fallback(wave.checkpoint_bytes)
 
     def train(self, interrupts: Interrupts) -> None:
-        """Until the end, until every member has diverged, or until a signal."""
+        """Until the wave's stop, until every member has diverged, or until it is interrupted."""
         try:
             with host.session(self._config.env.on_host) as simulators:
                 self._train(interrupts, simulators)
@@ -75,24 +83,31 @@ class Trainer:
         progress, timetable = self._progress, self._timetable
         state, length = self._start(), 1
         save_at = _next_save(self._wave.checkpoint_bytes / _BYTES_SAVED_PER_SECOND)
+        may_be_stopped = hosts.all_gather(self._recorder.has_callback).any()
         with Stopwatch() as stopwatch:
             state, chunk = self._enqueue(state, progress.iteration, length, stopwatch)
             signal = save_is_late = False
             while True:
-                # The next chunk consumes the state, so a save must be foreseen.
-                last = signal or chunk.stop == timetable.end
+                # The next chunk consumes the state, so whatever needs that must be foreseen.
+                last = signal or chunk.stop == self._wave.stop
                 saving = last or save_is_late or timetable.checkpoint.due(chunk.stop)
-                if runs_ahead := not (saving or simulators):
+                selecting = self._select and chunk.stop in timetable.round_ends - {timetable.end}
+                asking = may_be_stopped and timetable.has_row(chunk.stop)
+                if runs_ahead := not (saving or selecting or asking or simulators):
                     state, following = self._enqueue(state, chunk.stop, length, stopwatch)
                 if simulators:
                     simulators.check(after=(chunk.report, chunk.played))
-                seconds = self._read(chunk)
+                seconds, report = self._read(chunk), chunk.report
+                if selecting and not progress.all_diverged:
+                    state, report = self._selected(state, report)
+                if asking and hosts.all_gather(self._recorder.asked_to_stop).any():
+                    last = saving = True
                 if saving or progress.all_diverged:
                     began = time.monotonic()
-                    self._save(state, chunk.report)
+                    self._save(state, report)
                     save_at = _next_save(time.monotonic() - began)
                 elif simulators and self._config.run.checkpoints != "off":
-                    self._fallback.offer(state, chunk.report, progress)
+                    self._fallback.offer(state, report, progress)
 
                 is_late = not self._config.run.checkpoint_every and time.monotonic() > save_at
                 on_each_host = hosts.all_gather(seconds, interrupts.received, is_late)
@@ -100,7 +115,7 @@ class Trainer:
                 if number:
                     interrupts.received = int(number)
                 signal, save_is_late = bool(number), bool(is_late)
-                if progress.returns is not None or (saving and signal):
+                if progress.returns is not None or last or (saving and signal):
                     return
                 fitting = (chunk.stop - chunk.start) * _CHUNK_SECONDS / max(seconds, 1e-6)
                 length = max(1, min(8 * length, int(fitting)))
@@ -114,6 +129,8 @@ class Trainer:
         """Start a chunk and any evaluation after it, and wait for neither."""
         progress, timetable, program = self._progress, self._timetable, self._program
         stop = min(timetable.next_stop(start), start + length)
+        if start in timetable.turns:
+            self._take_numbers(start)
         is_read = start == progress.iteration  # the chunk before this one
         begins_row = start == progress.row_start if is_read else timetable.has_row(start)
         chunk = Chunk(start, stop, timetable.stage(start).schedule, begins_row)
@@ -139,24 +156,50 @@ class Trainer:
             self._write_policies(self._folder, chunk.report, snapshot=progress.env_steps)
         return seconds
 
+    def _take_numbers(self, iteration: int) -> None:
+        env_steps = iteration * self._timetable.steps_per_iteration
+        self._members = self._program.place(self._wave.as_arrays(self._population, env_steps))
+
+    def _selected(self, state: State, report: Report) -> tuple[State, Report]:
+        assert self._select
+        progress = self._progress
+        sources, self._population = self._select(self._population, self._rows)
+        if not sources:
+            return state, report
+        for member in sources:
+            progress.diverged_at.pop(member, None)
+            progress.causes.pop(member, None)
+        self._take_numbers(progress.iteration)
+        places = {progress.row(member): progress.row(each) for member, each in sources.items()}
+        return self._program.copy((state, report), places)
+
+    def _restored(self) -> State | None:
+        progress, program, like = self._progress, self._program, self._program.state_shapes
+        if self._wave.sources:
+            rows = [
+                (self._folder.checkpoints(source.wave) / str(source.env_steps), row)
+                for member, source in zip(progress.wave, self._wave.sources, strict=True)
+                for row in program.rows([source.row(member)])
+            ]
+            return checkpoints.repack(rows, like)
+        if saved := checkpoints.latest(self._folder.checkpoints(progress.wave)):
+            agent = self._population.member(progress.first).agent
+            return checkpoints.restore(saved, agent, like, progress.size * program.layout.shards)
+        return None
+
     def _start(self) -> State:
         progress, program, policies = self._progress, self._program, self._wave.initial_policies
-        checkpoint = checkpoints.latest(self._folder.checkpoints(progress.wave))
         parts = ["learn", "evaluate"] + ["warm_up"] * (progress.iteration < self._timetable.warmup)
-        if checkpoint:
-            agent = self._population.member(progress.first).agent
-            rows = progress.size * program.layout.shards
-            restored = checkpoints.restore(checkpoint, agent, program.state_shapes, rows)
-        else:
+        if not (restored := self._restored()):
             parts.append("init_from" if policies else "init")
         self._note_layout()
         program.compile(parts)
         progress.compile_seconds += program.claim_compile_seconds()
-        if checkpoint and self._config.env.on_host:
+        if restored and self._config.env.on_host:
             self._display.say("A simulator's state cannot be saved, so new episodes begin here.")
             progress.new_episodes_at = [*progress.new_episodes_at, progress.env_steps]
             return program.with_new_episodes(self._members, restored, progress.iteration)
-        if checkpoint:
+        if restored:
             return restored
         began = time.perf_counter()
         state = program.init(self._members, policies and program.place(policies))
@@ -170,12 +213,13 @@ class Trainer:
         if layout.shards > 1:
             here += f", over {layout.shard_devices} devices"
         width, there = progress.members_per_device, progress.trained_on
-        if progress.iteration and (width, there) != (layout.width, here):
+        if there and (width, there) != (layout.width, here):
             self._display.say(
                 f"This run had {width} members per device on {there}, and now has {layout.width} "
                 f"on {here}. Rounding differs, so it will not match an unbroken run bit for bit."
             )
         progress.members_per_device, progress.trained_on = layout.width, here
+        progress.places = layout.members
 
     def _log(self, chunk: Enqueued) -> dict[str, float]:
         """Write a row for each member, and give their mean return and measures."""
@@ -191,7 +235,7 @@ class Trainer:
             scores = logged_scores(self._config.env, played)
             returns = scores["eval_return"]
             self._mark_diverged(np.isfinite(returns))
-        rows = [
+        self._rows = rows = [
             self._row(member, report, scores)
             for member in progress.wave
             if progress.diverged_at.get(member, progress.env_steps) == progress.env_steps
@@ -199,7 +243,7 @@ class Trainer:
         progress.row_start, measures = progress.iteration, measures_in(scores)
         if progress.iteration == timetable.end or progress.all_diverged:
             progress.returns = [
-                None if member in progress.diverged_at else float(returns[member - progress.first])
+                None if member in progress.diverged_at else float(returns[progress.row(member)])
                 for member in progress.wave
             ]
             progress.measures = {
@@ -240,14 +284,14 @@ class Trainer:
                 self._display.say(f"Member {member} diverged by step {progress.env_steps:,}.")
 
     def _row(self, member: int, report: Report, scores: dict[str, np.ndarray]) -> Row:
-        progress, index = self._progress, member - self._progress.first
+        progress, index = self._progress, self._progress.row(member)
         episodes = int(report.finished_episodes[index])
         row: Row = {
             "member": member,
             "seed": self._population.seed(member),
             "env_steps": progress.env_steps,
             "updates": progress.updates,
-            "seconds": round(progress.train_seconds, 4),
+            "seconds": round(progress.earlier_seconds + progress.train_seconds, 4),
             "episodes": episodes,
         }
         means = {}
@@ -278,6 +322,8 @@ class Trainer:
             self._recorder.sync()
             if hosts.is_primary():
                 write_progress(staged.policies(progress.wave), progress)
+                if self._select:
+                    staged.write_trials(self._population)
         checkpoints.prune(self._folder.checkpoints(progress.wave), progress.env_steps)
         self._fallback.sound = None
 

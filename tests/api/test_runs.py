@@ -34,7 +34,7 @@ def test_the_folder_and_its_summary(run):
         "summary.json",
     }
     summary = json.loads((run.path / "summary.json").read_text())
-    assert (summary["format"], summary["env_steps"], summary["updates"]) == (2, 1280, 80)
+    assert (summary["format"], summary["env_steps"], summary["updates"]) == (3, 1280, 80)
     assert [(m["seed"], m["status"]) for m in summary["members"]] == [
         (7, "finished"),
         (8, "finished"),

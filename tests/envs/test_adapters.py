@@ -106,6 +106,7 @@ def test_ddpg_trains_in_brax():
 def test_their_presets_are_valid():
     for algorithm in ("dqn", "ddpg"):
         for name in (name for name in presets.tables(algorithm) if ":" in name):
+            name = name.replace("*", "breakout")
             config = configure(algorithm, name, {})
             assert (
                 config.run.total_steps == presets.get(algorithm, name, "default", {})["total_steps"]

@@ -49,7 +49,7 @@ def test_a_stopped_run_ends_where_it_would_have(format_1, name):
     with np.load(format_1 / f"{name}-finished.npz") as finished:
         error, change = (sum(np.abs(x[k] - finished[k]).sum() for k in x) for x in (after, before))
     assert error < change * (0.1 if name == "td3" else 1e-3)  # DDPG's actor now steps first
-    assert (run.summary["format"], run.summary["finished"]) == (2, True)
+    assert (run.summary["format"], run.summary["finished"]) == (3, True)
 
 
 def test_ddpg_that_aimed_with_running_statistics_does_not_go_on(format_1):

@@ -116,10 +116,10 @@ def factory(name: str) -> Registered:
     module, colon, wanted = name.rpartition(":")
     if colon:
         _import(module)
+    elif wanted.lower().startswith("ale/"):  # even if some import has registered it
+        raise UsageError(f"For {wanted}, use atari:{wanted[4:].partition('-')[0]}.")
     known = {each.lower(): spec for each, spec in gymnasium.registry.items()}
     if wanted.lower() not in known:
-        if wanted.lower().startswith("ale/"):
-            raise UsageError(f"For {wanted}, use atari:{wanted[4:].partition('-')[0]}.")
         raise unknown("Gymnasium environment", wanted, gymnasium.registry)
     spec = known[wanted.lower()]
     try:
