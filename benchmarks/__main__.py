@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import commands, equal_work, games, harness, hosted, overheads, sweeps, training
+from benchmarks import commands, equal_work, games, halving, harness, hosted, overheads, sweeps, training
 from jaxrl.engine import devices
 
 BENCHMARKS = {
@@ -29,6 +29,7 @@ BENCHMARKS = {
         overheads.memory,
         overheads.checkpoints,
         sweeps.sweep,
+        halving.halving,
         sweeps.population,
     )
 }

@@ -20,6 +20,7 @@ _PEERS = Path(__file__).parent / "peers"
 _SCRIPTS = {
     "plain": "plain_loops.py",
     "rejax": "rejax_agents.py",
+    "rejax optuna": "optuna_rejax.py",
     "mctx": "mctx_loops.py",
     "sb3": "sb3_agents.py",
 }
@@ -76,12 +77,13 @@ def peer(
     family: str,
     variables: Mapping[str, str] | None = None,
     options: Sequence[Mapping[str, Any]] | None = None,
+    is_spread: bool = False,
     **arguments: Any,
 ) -> Any:
     """`make bench` puts each family of peers in .venv-FAMILY. Without one, this Python serves."""
-    python = _PEERS.parent.parent / f".venv-{family}/bin/python"
+    python = _PEERS.parent.parent / f".venv-{family.split()[0]}/bin/python"
     command = [python if python.exists() else sys.executable, _PEERS / _SCRIPTS[family]]
-    is_spread = arguments.get("sharded") or any(arguments.get("layouts", ()))
+    is_spread = is_spread or arguments.get("sharded") or any(arguments.get("layouts", ()))
     cores = machine()["hardware"]["cpu_cores"] if is_spread else 1
     printed = output(
         [*command, json.dumps(arguments)],

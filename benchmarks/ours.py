@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 import jaxrl
-from benchmarks import fused
+from benchmarks import fused, halving
 from jaxrl.bench import limits
 from jaxrl.bench.census import of_text
 from jaxrl.bench.learning import time_training
@@ -48,6 +48,8 @@ def main(what: str, arguments: dict[str, Any]) -> Any:
         return [(each.agree, str(each)) for each in fused.agreement(**arguments)]
     if what == "solve":
         return solve(**arguments)
+    if what == "searches":
+        return halving.searches(**arguments)
     if what == "limits":
         return limits.measure().model_dump()
     if what == "census":

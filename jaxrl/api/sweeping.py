@@ -34,8 +34,8 @@ def sweep(
 ) -> Any:
     """Run `sweep(FILE)` or `sweep(algorithm, environment, search={...})`, and give the `Sweep`.
 
-    `settings` are the keys of a sweep file: `search`, `method`, `trials`, `batch`, `final_seeds`,
-    `rank_across`, `preset`, and those of a run. They override the file's. With `dry_run`, nothing
+    `settings` are the keys of a sweep file: `search`, `method`, `trials`, `metric` and the sweep's
+    other settings, `preset`, and those of a run. They override the file's. With `dry_run`, nothing
     is trained or written, and the result's `programs` is the number of programs that would be
     compiled. The other arguments are as in `train`.
     """

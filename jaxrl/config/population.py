@@ -1,5 +1,6 @@
 """A run's members: each trial's settings, with each seed."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -53,6 +54,12 @@ class Population:
     def with_trials(self, trials: Sequence[Mapping[str, Any]]) -> "Population":
         return Population(self.base, trials, self.history)
 
+    def with_verdict(self, history: History) -> "Population":
+        """With a history that numbers its members alike, so that nothing is built again."""
+        judged = copy.copy(self)
+        judged.history = history
+        return judged
+
     def trial(self, member: int) -> int:
         return self._places[member][0]
 
@@ -89,14 +96,17 @@ class Population:
 
     def groups(self) -> Iterator[range]:
         """Stretches of members that differ only in numbers, and so can share a wave."""
-        shapes = list(map(self.shape, range(len(self.trials))))
-        for _, group in itertools.groupby(range(len(self)), lambda m: shapes[self.trial(m)]):
+        for _, group in itertools.groupby(range(len(self)), lambda m: self.shapes[self.trial(m)]):
             members = list(group)
             yield range(members[0], members[-1] + 1)
 
-    def shape(self, trial: int) -> Any:
-        run = self._config(trial).run.replace(setting_schedule=())
-        return self.member(self.members(trial)[0]).signature(), run
+    @functools.cached_property
+    def shapes(self) -> list[Any]:
+        """For each trial, all that it must have in common with the others in a wave."""
+        return [
+            (self.member(own[0]).signature(), config.run.replace(setting_schedule=()))
+            for own, config in zip(self._by_trial, self.configs(), strict=True)
+        ]
 
     def _config(self, trial: int) -> Config:
         if trial not in self._configs:

@@ -34,7 +34,7 @@ def search(launch: Launch, spec: Spec, population: Population) -> None:
         if contenders and not is_last:
             history = _verdict(Sweep(folder.path, spec.base.code), contenders)
             launch.write(folder.history, history.model_dump_json())
-            population = Population(population.base, population.trials, history)
+            population = population.with_verdict(history)
             left = len(contenders - history.stopped)
             launch.display.say(
                 f"Round {passed + 1} of {rounds}: {left:,} of {len(contenders):,} go on."

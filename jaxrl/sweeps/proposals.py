@@ -33,9 +33,9 @@ def propose(spec: Spec, ranked: Sequence[Settings] = ()) -> list[Settings]:
     else:
         rng = np.random.default_rng(spec.base.run.seed)
         trials = list(_at_random(spec.dimensions, rng, spec.settings.trials))[len(ranked) :]
-    population, by_shape = Population(spec.base, trials), dict[Any, list[Settings]]()
-    for number, trial in enumerate(trials):
-        by_shape.setdefault(population.shape(number), []).append(trial)
+    by_shape: dict[Any, list[Settings]] = {}
+    for trial, shape in zip(trials, Population(spec.base, trials).shapes, strict=True):
+        by_shape.setdefault(shape, []).append(trial)
     return [trial for group in by_shape.values() for trial in group]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from helpers import assert_same, tiny
+from helpers import assert_close, assert_same, tiny
 from jaxrl.engine.layout import Layout
 from jaxrl.engine.program import Program
 from jaxrl.files import trees
@@ -91,3 +91,27 @@ def test_a_stored_checkpoint_fits_todays_state(format_1, name):
 def test_a_stored_sweep_ranks_as_it_did(format_1):
     sweep = jaxrl.open_run(format_1 / "sweep")
     assert sweep.tidy_csv() == (sweep.path / "results.csv").read_text()
+
+
+@pytest.fixture
+def format_2(tmp_path):
+    shutil.unpack_archive(FIXTURES / "format-2.zip", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.cpu
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dqn", "ddpg", pytest.param("frames", marks=pytest.mark.extra)])
+def test_a_run_stopped_in_format_2_ends_where_it_would_have(format_2, name):
+    assert jaxrl.load(format_2 / name).env_steps == 128
+    after = trees.flatten(jaxrl.resume(format_2 / name, progress=False).policy().parameters)
+    with np.load(format_2 / f"{name}-finished.npz") as finished:
+        assert_close(after, dict(finished), 1e-4)
+
+
+def test_a_sweep_of_format_2_ranks_as_it_did_and_grows(format_2):
+    before = jaxrl.open_run(format_2 / "sweep")
+    assert before.tidy_csv() == (before.path / "results.csv").read_text()
+    members, winner = before.summary["members"], before.best.returns
+    after = jaxrl.resume(before.path, final_seeds=3, progress=False)
+    assert (after.summary["members"], list(after.best.returns[:2])) == (members, list(winner))
