@@ -9,6 +9,8 @@ from .api.inspection import open_run as open_run
 from .api.inspection import render as render
 from .api.playing import play as play
 from .api.reporting import report as report
+from .api.rerunning import Rerun as Rerun
+from .api.rerunning import rerun as rerun
 from .api.sweeping import sweep as sweep
 from .api.training import pretrain as pretrain
 from .api.training import resume as resume

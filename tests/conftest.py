@@ -19,6 +19,8 @@ if "JAXRL_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="jaxrl-test-cache-")
     os.environ["JAXRL_TEST_CACHE"] = _cache.name
 os.environ["XDG_CACHE_HOME"] = str(Path(os.environ["JAXRL_TEST_CACHE"]).resolve())
+_state = tempfile.TemporaryDirectory(prefix="jaxrl-test-state-")
+os.environ["XDG_STATE_HOME"] = _state.name  # where jaxrl remembers what its user trained
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # On an accelerator, or with XLA_FLAGS set even to nothing, tests get the compiler that users do.
 if not any(map(importlib.util.find_spec, ["jax_plugins", "libtpu"])):

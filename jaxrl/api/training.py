@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import pretraining
-from jaxrl.config import Code, Population, toml
+from jaxrl.config import Code, Config, Population, toml
 from jaxrl.config.configuring import Algorithm, Environment, configure
 from jaxrl.engine import devices
 from jaxrl.pretraining.saving import save_encoder
-from jaxrl.storage import Folder, Run, metrics
+from jaxrl.storage import Folder, Run, metrics, trained
 from jaxrl.storage.scratch import in_scratch
 from jaxrl.sweeps import sweeping
 from jaxrl.training import resuming
@@ -52,6 +52,12 @@ def train(
     devices.set_up()
     given = toml.merged(toml.nested(settings), toml.nested({"env": env_params or {}}))
     chosen = configure(algorithm, environment, given, preset=preset, file=config, code=Code(trust))
+    return start(chosen, out, progress, callback)
+
+
+def start(
+    chosen: Config, out: Path | str | None, progress: bool, callback: Callback | None = None
+) -> Run:
     if out is None:
         chosen = chosen.changed({"checkpoints": "off"})
 
@@ -83,13 +89,13 @@ def resume(
     An extension follows the schedules of a run of the new length. The run keeps its result until
     the extension has finished, and then keeps that policy as a snapshot.
 
-    `trust` lists the user's own code that the run names, as names or objects. Of `settings`, only
-    the run's length and how it logs, evaluates and saves can change.
+    `trust` lists the user's own code that the run names, as names or objects, unless this user
+    trained the folder from a module. Of `settings`, only the run's length and how it logs,
+    evaluates and saves can change.
     """
     devices.set_up()
-    code, folder = Code(trust), Folder(path)
-    folder.require_run()
-    launch = launch_in(folder, progress, callback)
+    (folder := Folder(path)).require_run()
+    code, launch = trained.recall(folder, Code(trust)), launch_in(folder, progress, callback)
     if folder.sweep.exists():
         if settings:
             raise UsageError("A sweep's settings cannot change once it has begun.")

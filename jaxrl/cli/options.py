@@ -24,7 +24,8 @@ Snapshot = Annotated[int | None, typer.Option(metavar="STEPS", help="An earlier,
 Trust = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="MODULE:FACTORY", help="Import this code, which a file names. Repeatable."
+        metavar="MODULE:FACTORY",
+        help="Import this code, which a file or someone else's run names. Repeatable.",
     ),
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="By default under runs/.")]

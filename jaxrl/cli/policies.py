@@ -38,16 +38,29 @@ def eval_command(
 
 @app.command()
 def render(
-    directory: options.Directory,
+    source: Annotated[
+        str, typer.Argument(metavar="DIR|ENV", help="A run folder, or an environment.")
+    ],
     settings: options.Assignments = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.gif", help="By default in DIR.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.gif", help="By default in DIR, or here for ENV.")
+    ] = None,
     member: options.Member = None,
     snapshot: options.Snapshot = None,
     trust: options.Trust = None,
 ) -> None:
-    """Animate a policy. Keys: episodes, steps, seed, env.KEY."""
-    given, out = options.parse(settings, jaxrl.render), out or directory / "policy.gif"
-    print(jaxrl.render(directory, out, member, snapshot=snapshot, trust=trust or (), **given))
+    """Animate a policy, or random play in ENV. Keys: episodes, steps, seed, env.KEY.
+
+    With baseline=NAME it shows a hand-written policy.
+    """
+    from jaxrl.api.inspection import is_environment
+    from jaxrl.storage.folder import as_file_name
+
+    given = options.parse(settings, jaxrl.render)
+    if not out and is_environment(source):
+        out = Path(as_file_name(f"{source}-{given.get('baseline') or 'random'}.gif"))
+    out = out or Path(source, as_file_name(f"{given.get('baseline') or 'policy'}.gif"))
+    print(jaxrl.render(source, out, member, snapshot=snapshot, trust=trust or (), **given))
 
 
 @app.command()

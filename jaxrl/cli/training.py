@@ -1,5 +1,6 @@
 """The commands that train."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -93,3 +94,25 @@ def resume(
 
     given = options.parse(settings, jaxrl.resume)
     printing.results(jaxrl.resume(directory, trust=trust or (), **given), as_json)
+
+
+@app.command()
+def rerun(
+    directory: options.Directory,
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[init_from=DIR]", help="Where the run that it started from is."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the new run here.")] = None,
+    trust: options.Trust = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Train a run or sweep again, and compare. The exit status is 1 if the result differs."""
+    given = options.parse(settings)
+    for name in given.keys() - {"init_from"}:
+        raise jaxrl.UsageError(f"A rerun keeps the stored settings, so it takes no {name}.")
+    found = jaxrl.rerun(directory, out=out, trust=trust or (), **given)
+    verdict = {"same": found.same, "differences": found.differences, "causes": found.causes}
+    print(json.dumps(verdict, indent=2) if as_json else found)
+    if not found.same:
+        raise typer.Exit(1)

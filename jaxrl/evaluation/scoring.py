@@ -62,12 +62,25 @@ class EvalSettings(SubjectSettings, EpisodeSettings):
 def of_baseline(env: Env, name: str, chosen: EpisodeSettings) -> dict[str, Any]:
     if env.competitive:
         raise UsageError("In a game, the baselines are opponents: give a run and opponent=random.")
-    if name not in (known := ["random", *env.baselines]):
-        raise unknown("baseline", name, known)
-    check_shapes(env)
+    require_baseline(env, name)
     with host.session(env.on_host):
         played = jax.device_get(_by_hand(env, chosen.key, name, chosen.episodes_in(env)))
     return {"baseline": name} | reported_scores(env, played)
+
+
+def require_baseline(env: Env, name: str) -> None:
+    if name not in (known := ["random", *env.baselines]):
+        raise unknown("baseline", name, known)
+    check_shapes(env)
+
+
+def baseline_actions(key: jax.Array, env: Env, baseline: str, states: Any) -> jax.Array:
+    """An action for each of a batch of states."""
+    if baseline != "random":
+        return jax.vmap(env.baselines[baseline])(states)
+    if isinstance(env.action_space, Discrete) or has_legal_actions(env):
+        return random_action(key, env, states)
+    return env.action_space.sample(key, jax.tree.leaves(states)[0].shape[:1])
 
 
 def of_policy(
@@ -140,14 +153,10 @@ def _alone(member: Member, parameters: Any, episodes: int) -> Episodes:
 
 @jax.jit(static_argnums=(2, 3))
 def _by_hand(env: Env, key: jax.Array, baseline: str, episodes: int) -> Episodes:
-    def player(key: jax.Array, states: Any) -> jax.Array:
-        if baseline != "random":
-            return jax.vmap(env.baselines[baseline])(states)
-        if isinstance(env.action_space, Discrete) or has_legal_actions(env):
-            return random_action(key, env, states)
-        return env.action_space.sample(key, (episodes,))
+    def player(key: jax.Array, states: Any, memory: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return baseline_actions(key, env, baseline, states), memory
 
-    return play_alone(key, env, lambda k, states, memory: (player(k, states), memory), episodes)
+    return play_alone(key, env, player, episodes)
 
 
 @jax.jit

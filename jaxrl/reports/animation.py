@@ -1,7 +1,8 @@
-"""A GIF of a policy at work."""
+"""A GIF of a policy at work, trained or written by hand."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +12,50 @@ from PIL import Image
 
 from jaxrl import files
 from jaxrl.engine.member import Member, Stream
+from jaxrl.evaluation import scoring
 from jaxrl.learning.episodes import random_openings
 from jaxrl.networks.inputs import blank
 from jaxrl.search.opponents import usual_opening
 from jaxrl.storage import Policy
-from jaxrl_envs import Step, host
+from jaxrl_envs import Env, Step, host
 
 _MOST_FRAMES_PER_SECOND = 25  # browsers slow a faster GIF down, so steps are skipped instead
 _PAUSE_MILLISECONDS = 700  # on an episode's last frame
 
 
-def write(path: Path, member: Member, policy: Policy, episodes: int, steps: int) -> None:
+# From a state, a memory and the number of steps taken, to the step and the next memory.
+_Move = Callable[[Any, Any, int], tuple[Step, Any]]
+
+
+def of_policy(path: Path, member: Member, policy: Policy, episodes: int, steps: int) -> None:
     with host.session(member.env.on_host):
-        _write(path, member._replace(env=host.for_drawing(member.env)), policy, episodes, steps)
+        agent, env, seed = member = member._replace(env=host.for_drawing(member.env))
+        example = jax.eval_shape(lambda: blank(env.observation_space))
+        has_values = (
+            not agent.memory_size  # values that depend on a memory have no place on a map
+            and jax.eval_shape(agent.action_values, policy.parameters, example) is not None
+        )
+        move = functools.partial(_step, member, policy.parameters)
+        states = _states(env, seed, move, policy.blank_memory(1), episodes, steps)
+        _write(path, env, states, policy.action_values if has_values else None)
 
 
-def _write(path: Path, member: Member, policy: Policy, episodes: int, steps: int) -> None:
-    env, (pace, with_values, between) = member.env, member.env.animation
+def of_baseline(path: Path, env: Env, name: str, seed: int, episodes: int, steps: int) -> None:
+    scoring.require_baseline(env, name)
+    with host.session(env.on_host):
+        env = host.for_drawing(env)
+        move = functools.partial(_step_by_hand, name, env, np.uint32(seed))
+        _write(path, env, _states(env, np.uint32(seed), move, None, episodes, steps), None)
+
+
+def _write(path: Path, env: Env, states: Iterable[tuple[Any, bool]], values: Any) -> None:
+    pace, with_values, between = env.animation
     stride = math.ceil(pace / _MOST_FRAMES_PER_SECOND - 1e-9)
     milliseconds = round(1000 * stride / pace)
-    example = jax.eval_shape(lambda: blank(env.observation_space))
-    agent = member.agent  # values that depend on a memory have no place on a map
-    if agent.memory_size or jax.eval_shape(agent.action_values, policy.parameters, example) is None:
-        with_values = None
-
     frames, durations, before = [], [], None
-    for index, (state, is_last) in enumerate(_states(member, policy, episodes, steps)):
+    for index, (state, is_last) in enumerate(states):
         if is_last or index % stride == 0:
-            last = with_values(state, policy.action_values) if with_values else env.render(state)
+            last = with_values(state, values) if with_values and values else env.render(state)
             for pixels in (
                 *(between(before, state) if between and before is not None else ()),
                 last,
@@ -54,16 +71,15 @@ def _write(path: Path, member: Member, policy: Policy, episodes: int, steps: int
 
 
 def _states(
-    member: Member, policy: Policy, episodes: int, steps: int
+    env: Env, seed: Any, move: _Move, blank_memory: Any, episodes: int, steps: int
 ) -> Iterator[tuple[Any, bool]]:
     """Each state, and whether it is the last of its episode."""
     taken = 0
     for episode in range(episodes):
-        state, done = jax.device_get(_reset(member, episode)), False
-        memory = policy.blank_memory(1)
+        state, memory, done = jax.device_get(_reset(env, seed, episode)), blank_memory, False
         while not done:
             yield state, False
-            step, memory = jax.device_get(_step(member, policy.parameters, state, memory, taken))
+            step, memory = jax.device_get(move(state, memory, taken))
             taken += 1
             state, done = step.state, step.terminated or step.truncated or taken == steps
         yield state, True
@@ -72,8 +88,8 @@ def _states(
 
 
 @jax.jit
-def _reset(member: Member, episode: jax.Array) -> Any:
-    key, env = member.key(Stream.TESTING, 0, episode), member.env
+def _reset(env: Env, seed: jax.Array, episode: jax.Array) -> Any:
+    key = Stream.TESTING.key(seed, 0, episode)
     if not env.competitive:
         return env.reset(key)
     # The policy takes both sides, so without an opening every game would be the same.
@@ -88,4 +104,14 @@ def _step(
     states = jax.tree.map(lambda x: x[None], state)
     agent, env, _ = member
     actions, memory = agent.choose_remembering(parameters, env, action_key, states, memory)
+    return env.step(step_key, state, actions[0]).completed(), memory
+
+
+@jax.jit(static_argnums=0)
+def _step_by_hand(
+    baseline: str, env: Env, seed: jax.Array, state: Any, memory: None, taken: jax.Array
+) -> tuple[Step, None]:
+    action_key, step_key = (Stream.TESTING.key(seed, use, taken) for use in (2, 1))
+    states = jax.tree.map(lambda x: x[None], state)
+    actions = scoring.baseline_actions(action_key, env, baseline, states)
     return env.step(step_key, state, actions[0]).completed(), memory

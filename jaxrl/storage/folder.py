@@ -59,6 +59,7 @@ class Folder:
     encoder: Path = _file(encoders.FILE_NAME)
     sweep: Path = _file("sweep.toml")
     trials: Path = _file("trials.jsonl")
+    provenance: Path = _file("provenance.json")
 
     def __init__(self, path: Path | str) -> None:
         self.path = files.local_path(path)
@@ -184,13 +185,16 @@ def _name(wave: Wave) -> str:
     return f"{wave[0]}-{wave[-1]}"
 
 
+def as_file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name)
+
+
 @contextlib.contextmanager
 def fresh_path(name: str) -> Iterator[Path]:
     """runs/NAME-N, for the lowest N not taken. It is made at once, so no other process picks it."""
-    stem = re.sub(r"[^\w.-]+", "_", name)
     Path("runs").mkdir(exist_ok=True)
     for number in itertools.count(1):
-        path = Path("runs", f"{stem}-{number}")
+        path = Path("runs", f"{as_file_name(name)}-{number}")
         with contextlib.suppress(FileExistsError):
             path.mkdir(parents=True)
             break

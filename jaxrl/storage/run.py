@@ -3,16 +3,20 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxrl.config import Code, Config, Population, encoders
-from jaxrl.storage import code_versions, metrics, scratch
+from jaxrl.storage import code_versions, metrics, provenance, scratch, trained
 from jaxrl.storage.folder import Folder
 from jaxrl.storage.policy import Policy, read_policy
 from jaxrl.storage.progress import Progress
 from jaxrl_envs import UsageError
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
 
 
 class Run:
@@ -22,6 +26,7 @@ class Run:
         self.folder = Folder(path)
         self.folder.require_run()
         self._scratch = scratch.holding(self.path)
+        code = trained.recall(self.folder, code)
         settings = self.folder.read_settings(self.folder.config)
         if settings.get("encoder") and self.folder.encoder.exists():
             settings["encoder"] = str(self.folder.encoder.absolute())
@@ -64,6 +69,22 @@ class Run:
         """An array for each column of metrics.csv, so `pandas.DataFrame(run.metrics)` works."""
         rows, last = metrics.read_rows(self.folder.metrics), self._finished_at or np.inf
         return metrics.as_columns([row for row in rows if row["env_steps"] <= last])
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The metrics as a table. A sweep's has `trial`, and `search.NAME` for each setting."""
+        return _notebook().table(self)
+
+    def plot(self, metric: str | None = None) -> "Figure":
+        """A Matplotlib figure of the return, or of a column of the metrics, against steps.
+
+        A sweep's has a line for each of its best trials.
+        """
+        return _notebook().figure(self, metric)
+
+    @property
+    def provenance(self) -> list[dict[str, Any]]:
+        """Each command that trained it, with its commits and versions, from provenance.json."""
+        return [record.model_dump() for record in provenance.read(self.folder)]
 
     @property
     def code_versions(self) -> tuple[tuple[str, str], ...]:
@@ -154,6 +175,16 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run of {self.population.title} in {self.path}>"
+
+    def _repr_html_(self) -> str:
+        return _notebook().html(self)
+
+
+def _notebook() -> Any:
+    """The one import that points up, since a notebook asks the run itself for its picture."""
+    from jaxrl.reports import notebook
+
+    return notebook
 
 
 def _unpacked(kind: type[Run], contents: dict[str, bytes], code: Code) -> Run:

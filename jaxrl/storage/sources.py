@@ -34,6 +34,24 @@ def digest(objects: Iterable[Any], used: Iterable[Any] = ()) -> str:
     return hashlib.sha256("\0".join(sorted(texts)).encode()).hexdigest()[:16]
 
 
+def file_of(module: str) -> Path | None:
+    """The source that importing this module would run, or has run."""
+    file = _users_file(module, own_package=module.partition(".")[0])
+    return file and file.resolve()
+
+
+def users_files(modules: Iterable[str]) -> set[Path]:
+    """Those of these modules, and of the user's others that they import. None is a library's."""
+    seen: set[str] = set()
+    for module in modules:
+        list(_of_module(module, seen))
+    return {file for module in seen if (file := file_of(module))}
+
+
+def is_installed(file: Path) -> bool:
+    return bool(_LIBRARY_FOLDERS & {*file.parts})
+
+
 def _of_object(thing: Any, seen: set[Any], is_named: bool = False) -> Iterator[str]:
     """What a run names is followed even into an installed package; what that uses is not."""
     if isinstance(thing, types.ModuleType):
@@ -131,7 +149,7 @@ def _users_file(name: str, own_package: str) -> Path | None:
     elif spec.origin:
         candidates.append(Path(spec.origin))
     file = next((path for path in candidates if path.suffix == ".py" and path.is_file()), None)
-    return file if file and (top == own_package or not _LIBRARY_FOLDERS & {*file.parts}) else None
+    return file if file and (top == own_package or not is_installed(file)) else None
 
 
 def _text_and_imports(name: str, file: Path) -> tuple[str, list[str]]:

@@ -1,9 +1,10 @@
-"""Progress on standard error: a live bar on a terminal, and plain lines otherwise."""
+"""Progress: a live bar in a terminal or a notebook, and otherwise lines on standard error."""
 
 import datetime
+import html
 import sys
 import time
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jaxrl.engine import hosts
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_BARS = 0.2  # in a notebook, whose server limits the rate of messages
 _MEANS_SHOWN = 3  # the return, and the environment's first measures
 
 
@@ -18,13 +20,18 @@ class Display:
     def __init__(self, shown: bool = True) -> None:
         self._shown = shown and hosts.is_primary()
         self._bar: Progress | None = None
+        self._output: Any = None  # the part of a notebook's cell that holds the bar
         self._last_line = -float("inf")
         self._total = self._done = self._done_before = 0
         self._began: float | None = None
+        self._latest = ""
         self._means: dict[str, float | None] = {"return": None}
 
     def __enter__(self) -> Self:
-        if self._shown and sys.stderr.isatty():
+        if self._shown and _in_notebook():
+            display = sys.modules["IPython.display"].display
+            self._output = display(_as_output("compiling"), raw=True, display_id=True)
+        elif self._shown and sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TextColumn
 
@@ -35,6 +42,10 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._output:  # a bar without a value would stay in motion
+            status = self._latest if self._began else "stopped"
+            self._output.update(_as_output(status, self._share), raw=True)
+            self._output = None
         if self._bar:
             self._bar.stop()
             self._bar = None
@@ -42,8 +53,8 @@ class Display:
     def say(self, message: str) -> None:
         if self._bar:
             self._bar.console.out(message, highlight=False)
-        elif self._shown:
-            print(message, file=sys.stderr, flush=True)
+        elif self._shown:  # a notebook colours standard error as a warning
+            print(message, file=sys.stdout if _in_notebook() else sys.stderr, flush=True)
 
     def expect(self, done: int, total: int) -> None:
         """Steps over all members."""
@@ -56,12 +67,20 @@ class Display:
             self._began = now - seconds
         self._done += steps
         self._means |= means
+        text = self._latest = self._status(now - self._began)
         if self._bar:
-            text = self._status(now - self._began)
             self._bar.update(self._task, completed=self._done, total=self._total, description=text)
+        elif self._output:
+            if now - self._last_line >= _SECONDS_BETWEEN_BARS:
+                self._last_line = now
+                self._output.update(_as_output(text, self._share), raw=True)
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES or self._done >= self._total:
             self._last_line = now
-            self.say(self._status(now - self._began))
+            self.say(text)
+
+    @property
+    def _share(self) -> float:
+        return self._done / max(self._total, 1)
 
     def _status(self, elapsed: float) -> str:
         speed = max(self._done - self._done_before, 1) / elapsed
@@ -71,6 +90,18 @@ class Display:
             f"{short(self._done)}/{short(self._total)} steps  {'  '.join(means[:_MEANS_SHOWN])}  "
             f"{short(speed)} steps/s  {left} left"
         )
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _as_output(status: str, share: float | None = None) -> dict[str, str]:
+    """HTML's own bar needs no widgets, and is still there in a saved notebook."""
+    value = "" if share is None else f' value="{share:.4f}"'
+    text = f'<code style="white-space: pre-wrap">{html.escape(status)}</code>'
+    return {"text/plain": status, "text/html": f"<progress{value}></progress> {text}"}
 
 
 def short(number: float) -> str:

@@ -12,7 +12,7 @@ from jaxrl.config import Config, Population, encoders
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.layout import Layout
 from jaxrl.files import transactions
-from jaxrl.storage import Folder, Progress, checkpoints, code_versions
+from jaxrl.storage import Folder, Progress, checkpoints, code_versions, provenance, trained
 from jaxrl.storage.summary import summarise
 from jaxrl.training.display import Display
 from jaxrl.training.interrupts import Interrupts
@@ -36,6 +36,7 @@ class Launch:
     has_sequel: bool = False  # the caller has more to train in this folder, as a sweep has
     part_of: Folder | None = None  # the sweep to resume in its place
     extends: Folder | None = None  # the run that it replaces once it has finished
+    command: provenance.Command = dataclasses.field(default_factory=provenance.Command)
 
     def start(self, config: Config, layout: Layout | None = None) -> None:
         """Everything is checked before the folder is made."""
@@ -93,6 +94,9 @@ class Launch:
         trains = bool(waves) or self.has_sequel
         if trains:
             code_versions.require_unchanged(folder, population)
+        if trains and not self.temporary:
+            trained.remember(self.extends or folder, population.base.code)
+            self.command.record(folder, population, after=self.extends)
         kept = self.kept(population, trains)
         hosts.wait_for_all()
         with hosts.together():
@@ -155,6 +159,7 @@ class Launch:
             transactions.commit(folder.path, self.extends.path)
             if hosts.is_primary():
                 self.extends.settle()
+            trained.remember(self.extends, population.base.code)
 
     def progress_after(self, waves: list[PlannedWave]) -> list[Progress]:
         planned = {member for wave in waves for member in wave.members}

@@ -9,7 +9,7 @@ from jaxrl import files
 from jaxrl.config import Code, Config, Population
 from jaxrl.engine import hosts
 from jaxrl.files import transactions
-from jaxrl.storage import Folder, Progress, Run, checkpoints, code_versions
+from jaxrl.storage import Folder, Progress, Run, checkpoints, code_versions, trained
 from jaxrl.storage.progress import write_progress
 from jaxrl.storage.summary import summarise
 from jaxrl.training.launch import Launch, write_records
@@ -60,6 +60,7 @@ def carry_on(launch: Launch, code: Code, changes: Mapping[str, Any]) -> None:
         with transactions.changing(folder.path) as path:
             if hosts.is_primary():
                 write_records(Folder(path), population, saved, kept)
+        trained.remember(launch.extends or folder, config.code)
     if not waves and not launch.extends:
         launch.display.say(f"{folder.path} has finished. {_way_on(folder, saved)}")
     return launch.finish(population, waves)

@@ -6,6 +6,7 @@ import sys
 import tomllib
 
 import pytest
+from PIL import Image
 
 from helpers import command, finish, launch, tiny, tiny_arguments
 from jaxrl.cli.main import main
@@ -61,6 +62,27 @@ def test_from_a_sweep_file_to_a_report(cli, tmp_path):
     assert cli("report", "runs/s-1", "runs/dqn-cartpole-1", "--out", "r.html").stdout == "r.html\n"
 
 
+def test_an_environment_is_shown_unless_a_run_has_its_name(cli, tmp_path):
+    (tmp_path / "gridworld").mkdir()
+    assert cli("render", "gridworld", "steps=3").stdout == "gridworld-random.gif\n"
+    cli("train", "dqn", "cartpole", *tiny_arguments(), "--out", "gridworld")
+    assert cli("render", "gridworld", "steps=3").stdout == "gridworld/policy.gif\n"
+    assert cli("render", "gridworld", "baseline=random").stdout == "gridworld/random.gif\n"
+    with Image.open("gridworld/random.gif") as film, Image.open("gridworld-random.gif") as other:
+        assert film.size == (480, 220) != other.size
+
+
+@pytest.mark.cpu
+def test_the_status_of_a_rerun_is_its_verdict(cli, tmp_path):
+    cli("train", "probes:Bandit", "probes:Coin", "total_steps=32", "eval_episodes=4", "--out", "a")
+    same = cli("rerun", "a")
+    assert (same.returncode, same.stdout) == (0, "The result is the same, bit for bit.\n")
+    summary = tmp_path / "a/summary.json"
+    summary.write_text(summary.read_text().replace('"status": "finished"', '"status": "diverged"'))
+    other = cli("rerun", "a", "--json")
+    assert (other.returncode, json.loads(other.stdout)["same"]) == (1, False)
+
+
 @pytest.mark.parametrize("arguments", [["train", "dqn"], ["config"], ["eval"], ["export", "."]])
 def test_a_missing_argument_is_named(cli, arguments):
     done = cli(*arguments)
@@ -86,6 +108,13 @@ def test_list_config_and_check(cli):
         ("eval nowhere", "not a run"),
         ("eval nowhere episode=3", "Did you mean 'episodes'"),
         ("render . --out a.mp4", ".gif"),
+        ("render cartpol", "Did you mean 'cartpole'"),
+        ("render runs/nowhere", "not a run"),
+        ("render cartpole baseline=rule", "baseline"),
+        ("render cartpole env.gravty=1", "Did you mean 'gravity'"),
+        ("render cartpole --member 1", "no members"),
+        ("render probes:Constant", "no render method"),
+        ("rerun . seed=1", "takes no seed"),
     ],
 )
 def test_a_mistake_is_one_line_and_exit_2(cli, tmp_path, arguments, message):

@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import shutil
 import threading
 
 import gymnasium
@@ -210,8 +211,8 @@ def test_a_failure_leaves_a_checkpoint_from_before_it(fault, message, tmp_path):
 
     Counter.fault = None
     with pytest.raises(UsageError, match=f"--trust {NAME}"):
-        jaxrl.resume(tmp_path / "run", progress=False)
-    run = jaxrl.resume(tmp_path / "run", progress=False, trust=[NAME])
+        jaxrl.resume(shutil.copytree(tmp_path / "run", tmp_path / "copy"), progress=False)
+    run = jaxrl.resume(tmp_path / "run", progress=False)
     assert run.summary["members"][0]["new_episodes_at"] == [320]
     assert_same(run.metrics["env_steps"], whole.metrics["env_steps"])
 

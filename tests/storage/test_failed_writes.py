@@ -19,7 +19,7 @@ from jaxrl.files import trees
 from jaxrl.learning.episodes import Episodes
 from jaxrl.pretraining.supervised import Supervised
 from jaxrl.reports import curve
-from jaxrl.storage import metrics, stored_arrays
+from jaxrl.storage import git, metrics, stored_arrays
 from jaxrl.storage.folder import Folder
 from probes import Archer, Target
 
@@ -96,7 +96,7 @@ class Disk:
 
 @pytest.fixture(scope="module", autouse=True)
 def _quick_files():
-    """Orbax and Matplotlib would take most of the time, and write only inside a transaction."""
+    """Orbax, Matplotlib and git would take most of the time, and write only inside a transaction."""
 
     def write(folder, arrays):
         with files.replacing(folder / "state") as file:
@@ -110,6 +110,7 @@ def _quick_files():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stored_arrays, "write", write)
         patch.setattr(stored_arrays, "read", read)
+        patch.setattr(git, "root_of", lambda _: None)
         patch.setattr(os, "fsync", lambda _: None)
         patch.setattr(
             curve, "draw", lambda path, rows, _: files.write_text(path, str(rows["env_steps"]))
