@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl import files
 from jaxrl.files import archives
-from jaxrl.storage import metrics, provenance
+from jaxrl.storage import commands, metrics, provenance
 from jaxrl.storage.git import Repository
 from jaxrl.storage.metrics import Row
 from jaxrl.storage.run import Run
@@ -40,7 +40,7 @@ def in_results(stored: Run, again: Run) -> Iterator[str]:
 
 def in_circumstances(stored: Run, again: Run) -> list[str]:
     """The likeliest causes of another result come first."""
-    today, records = provenance.of_today(again.population)[0], provenance.read(stored.folder)
+    today, records = commands.of_today(again.population)[0], provenance.read(stored.folder)
     found = list(_in_code(stored, again))
     if records and records[0].init_from != today.init_from:
         found.append(f"The policies in {again.config['init_from']} are not those it started from.")

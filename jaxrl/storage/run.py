@@ -1,6 +1,7 @@
 """A stored run, for reading."""
 
 import functools
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -182,9 +183,7 @@ class Run:
 
 def _notebook() -> Any:
     """The one import that points up, since a notebook asks the run itself for its picture."""
-    from jaxrl.reports import notebook
-
-    return notebook
+    return importlib.import_module("jaxrl.reports.notebook")
 
 
 def _unpacked(kind: type[Run], contents: dict[str, bytes], code: Code) -> Run:

@@ -12,7 +12,8 @@ from jaxrl.config import Config, Population, encoders
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.layout import Layout
 from jaxrl.files import transactions
-from jaxrl.storage import Folder, Progress, checkpoints, code_versions, provenance, trained
+from jaxrl.storage import Folder, Progress, checkpoints, code_versions, trained
+from jaxrl.storage.commands import Command
 from jaxrl.storage.summary import summarise
 from jaxrl.training.display import Display
 from jaxrl.training.interrupts import Interrupts
@@ -36,7 +37,7 @@ class Launch:
     has_sequel: bool = False  # the caller has more to train in this folder, as a sweep has
     part_of: Folder | None = None  # the sweep to resume in its place
     extends: Folder | None = None  # the run that it replaces once it has finished
-    command: provenance.Command = dataclasses.field(default_factory=provenance.Command)
+    command: Command = dataclasses.field(default_factory=Command)
 
     def start(self, config: Config, layout: Layout | None = None) -> None:
         """Everything is checked before the folder is made."""

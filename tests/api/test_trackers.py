@@ -18,7 +18,7 @@ OFFLINE = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "WANDB_ERROR_REPORTING": "false",
     "WANDB_MODE": "offline",
-    # Its monitor would ask a cloud's metadata service what machine this is.
+    # The audit hook cannot see its helper process, so that gets no machine to look into.
     "WANDB__DISABLE_STATS": "true",
     "WANDB__DISABLE_META": "true",
     "WANDB__DISABLE_MACHINE_INFO": "true",

@@ -1,8 +1,8 @@
 import multiprocessing
 import os
 import pickle
-import signal
 import shutil
+import signal
 import threading
 
 import gymnasium

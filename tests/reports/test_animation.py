@@ -8,6 +8,7 @@ from PIL import Image, ImageSequence
 import jaxrl
 import jaxrl_envs
 import probes
+from jaxrl_envs.animation import Animation
 
 
 def shades(file):
@@ -15,7 +16,13 @@ def shades(file):
         return [frame.convert("L").getpixel((0, 0)) for frame in ImageSequence.Iterator(film)]
 
 
-class Pile(probes.Nim):
+class Unhurried(probes.Constant):
+    @property
+    def animation(self):
+        return Animation(10)  # so that no step is skipped
+
+
+class Pile(Unhurried, probes.Nim):
     """Its picture is as bright as the pile is high, and white after an illegal move."""
 
     def legal_actions(self, state):
@@ -25,7 +32,7 @@ class Pile(probes.Nim):
         return np.full((2, 2, 3), 32 * int(state[0]) if state[0] >= 0 else 255, np.uint8)
 
 
-class Climb(probes.Constant):
+class Climb(Unhurried):
     def step(self, key, state, action):
         return jaxrl_envs.Step(state + action, 0, False)
 
@@ -38,7 +45,7 @@ class Climb(probes.Constant):
 
 
 def test_random_play_is_legal_on_both_sides_of_a_game(tmp_path):
-    assert shades(jaxrl.render(Pile(), tmp_path / "a.gif")) == list(range(192, -1, -32))
+    assert shades(jaxrl.render(Pile(max_steps=9), tmp_path / "a.gif")) == list(range(192, -1, -32))
 
 
 def test_a_baseline_plays_in_the_environment_that_is_asked_for(tmp_path):

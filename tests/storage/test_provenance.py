@@ -9,7 +9,7 @@ import pytest
 
 import jaxrl
 from jaxrl.reports import curve
-from jaxrl.storage import git, provenance
+from jaxrl.storage import commands, git
 from probes import Archer
 
 SMALL = {"total_steps": 32, "eval_episodes": 4, "progress": False}
@@ -142,4 +142,4 @@ def test_what_cannot_be_recorded_is_said(project, tmp_path, monkeypatch):
     ],
 )
 def test_secrets_are_taken_out_of_a_command(given, kept):
-    assert provenance.without_secrets(given.split()) == (kept or given).split()
+    assert commands.without_secrets(given.split()) == (kept or given).split()
