@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from jaxrl import files
-from jaxrl.config import Code, Config, toml
-from jaxrl.config.configuring import Environment
+from jaxrl.config import Code, toml
+from jaxrl.config.configuring import Environment, environment_alone
 from jaxrl.engine import devices
 from jaxrl.evaluation.subject import SubjectSettings
 from jaxrl.reports import animation
@@ -78,19 +78,17 @@ def render(
     if is_environment(path):
         if (member, snapshot) != (None, None):
             raise UsageError(f"{path} is not a run folder, so it has no members or snapshots.")
-        code = Code()
-        name = code.add(str(path) if isinstance(path, Path) else path)
-        config = Config({"environment": name}, code)
+        env = environment_alone(str(path) if isinstance(path, Path) else path, changes)
     else:
         run, member = open_run(cast(Source, path), trust=trust).choose(member)
         if not chosen.baseline:
             subject, policy = chosen.subject(run, member, snapshot, env_params)
             animation.of_policy(file, subject, policy, chosen.episodes, chosen.steps)
             return file
-        config = run.population.config(member)
+        env = run.population.config(member).changed(changes).env
     if (snapshot, chosen.simulations, chosen.search) != (None, None, None):
         raise UsageError("A baseline has no snapshots, and does not search.")
-    env, baseline = config.changed(changes).env.for_evaluation(), chosen.baseline or "random"
+    env, baseline = env.for_evaluation(), chosen.baseline or "random"
     animation.of_baseline(file, env, baseline.lower(), chosen.seed, chosen.episodes, chosen.steps)
     return file
 

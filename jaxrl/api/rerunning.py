@@ -61,6 +61,8 @@ def rerun(
     devices.set_up()
     stored = open_run(path, trust=trust)
     _require_finished(stored)
+    if out is not None:
+        Folder(out).require_unused()  # or a sweep that is there already would pass for the new one
     provenance.read(stored.folder)  # damage is reported before anything trains
     base, changes = stored.population.base, _starting_point(stored, init_from)
     changes["tensorboard"] = False

@@ -45,14 +45,7 @@ def configure(
     if isinstance(algorithm, Agent):
         given = algorithm.given_values() | given
         algorithm = type(algorithm)
-    if isinstance(environment, TimeLimit) and not isinstance(environment.env, Wrapper):
-        environment = environment.env.replace(max_steps=environment.max_steps)
-    if isinstance(environment, HostEnv):
-        environment, parameters = environment.origin()
-        given = toml.merged({"env": parameters}, given)
-    if isinstance(environment, Env) and not isinstance(environment, Wrapper):
-        given = toml.merged({"env": environment.values()}, given)
-        environment = type(environment)
+    environment, given = _as_factory(environment, given)
     if callable(given.get("network")) or isinstance(given.get("network"), str):
         given["network"] = code.add(given["network"])
 
@@ -89,6 +82,25 @@ def configure(
             return _scaled(config, scale)
         scale //= 2
     return config
+
+
+def environment_alone(environment: Environment, settings: Mapping[str, Any]) -> Env:
+    """As a run would make it, but with no agent or preset."""
+    code, (environment, given) = Code(), _as_factory(environment, toml.nested(settings))
+    return Config(given | {"environment": code.add(environment)}, code).env
+
+
+def _as_factory(environment: Environment, given: toml.Document) -> tuple[Any, toml.Document]:
+    """An object's parameters join the given settings, beneath them."""
+    if isinstance(environment, TimeLimit) and not isinstance(environment.env, Wrapper):
+        environment = environment.env.replace(max_steps=environment.max_steps)
+    if isinstance(environment, HostEnv):
+        environment, parameters = environment.origin()
+        given = toml.merged({"env": parameters}, given)
+    if isinstance(environment, Env) and not isinstance(environment, Wrapper):
+        given = toml.merged({"env": environment.values()}, given)
+        environment = type(environment)
+    return environment, given
 
 
 def _family(config: Config) -> str:

@@ -23,6 +23,9 @@ def in_results(stored: Run, again: Run) -> Iterator[str]:
     if list(stored.population.trials) != list(again.population.trials):
         yield "The search chose other trials."
         return
+    if (count := len(stored.summary["members"])) != len(again.population):
+        yield f"It had {count:,} members, but its settings now make {len(again.population):,}."
+        return
     with_scores = not _changed_its_evaluation(stored)
     yield from _in_metrics(stored, again, with_scores)
     members = list(zip(stored.summary["members"], again.summary["members"], strict=True))
@@ -31,7 +34,7 @@ def in_results(stored: Run, again: Run) -> Iterator[str]:
         then, now = map(_outcome, members[others[0]])
         yield (
             f"The result differs for {len(others):,} of {len(members):,} members. Member "
-            f"{others[0]} {then}, and now {now}."
+            f"{others[0]}'s was {then}, and is now {now}."
         )
     then_policies, now_policies = _policies(stored), _policies(again)
     if count := sum(now_policies.get(member) != x for member, x in then_policies.items()):
@@ -92,8 +95,8 @@ def _rows(run: Run) -> dict[tuple[int, int, int], Row]:
 
 
 def _outcome(member: Mapping[str, Any]) -> str:
-    score = member["return_mean"]
-    return member["status"] if score is None else f"scored {score:.9g}"
+    status, score = member["status"], member["return_mean"]
+    return f"{score:.9g}" if status == "finished" and score is not None else status
 
 
 def _policies(run: Run) -> dict[int, bytes]:

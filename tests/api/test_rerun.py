@@ -99,9 +99,11 @@ def test_a_sweep_repeats_with_its_winner(tmp_path):
     assert len(sweep.provenance) == len(sweep.best.provenance) == 1
     assert rerun(tmp_path).same
     assert rerun(tmp_path / "best").same
+    with pytest.raises(UsageError, match="already holds a run"):
+        rerun(tmp_path, out=tmp_path)
     edit(sweep.best.folder.summary, lambda summary: summary["members"][1].update(return_mean=9.0))
     (difference,) = rerun(tmp_path).differences
-    assert difference.startswith("In best/: The result differs for 1 of 2 members. Member 1 scored")
+    assert difference.startswith("In best/: The result differs for 1 of 2 members. Member 1's was")
 
 
 def test_what_cannot_be_rerun_is_refused_before_anything_is_written(tmp_path):

@@ -49,7 +49,7 @@ def test_random_play_is_legal_on_both_sides_of_a_game(tmp_path):
 
 
 def test_a_baseline_plays_in_the_environment_that_is_asked_for(tmp_path):
-    film = jaxrl.render(Climb, tmp_path / "a.gif", baseline="up", env_params={"max_steps": 3})
+    film = jaxrl.render(Climb(), tmp_path / "a.gif", baseline="up", env_params={"max_steps": 3})
     assert shades(film) == [0, 32, 64, 96]
 
 

@@ -96,7 +96,7 @@ class Disk:
 
 @pytest.fixture(scope="module", autouse=True)
 def _quick_files():
-    """Orbax, Matplotlib and git would take most of the time, and write only inside a transaction."""
+    """Orbax, Matplotlib and git would take most of the time, and write only in a transaction."""
 
     def write(folder, arrays):
         with files.replacing(folder / "state") as file:
