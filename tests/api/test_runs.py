@@ -24,13 +24,14 @@ def copy(run, tmp_path):
 
 
 def test_the_folder_and_its_summary(run):
-    names = {path.name for path in run.path.glob("[!.]*")}
+    names = {path.name for path in run.path.glob("[!.]*")} - {"uncommitted"}  # if we have changes
     assert names == {
         "config.toml",
         "metrics.csv",
         "checkpoints",
         "policies",
         "curve.png",
+        "provenance.json",
         "summary.json",
     }
     summary = json.loads((run.path / "summary.json").read_text())
