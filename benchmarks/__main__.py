@@ -3,7 +3,17 @@
 import os
 import sys
 
-from benchmarks import commands, equal_work, games, halving, harness, hosted, overheads, sweeps, training
+from benchmarks import (
+    commands,
+    equal_work,
+    games,
+    halving,
+    harness,
+    hosted,
+    overheads,
+    sweeps,
+    training,
+)
 from jaxrl.engine import devices
 
 BENCHMARKS = {

@@ -58,6 +58,11 @@ def halving() -> Iterator[Result]:
         )
         title = f"Halving on `{environment}`, against"
         yield compare_times(f"{title} random search", seconds, others)._replace(note=note)
-        asked: dict[str, Any] = {"task": task, "work": _WORK, "search": _SEARCH, "sizes": _SIZES | {"repeats": 3}}
+        asked: dict[str, Any] = {
+            "task": task,
+            "work": _WORK,
+            "search": _SEARCH,
+            "sizes": _SIZES | {"repeats": 3},
+        }
         optuna = peer("rejax optuna", is_spread=True, **asked)
         yield compare_times(f"{title} Optuna and Rejax", seconds, optuna["seconds"])

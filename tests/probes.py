@@ -235,7 +235,7 @@ class Target(Constant):
 
 
 class Walker(Archer):
-    """It walks from `aim` by `pace` an iteration, so its state shows all that it has been through."""
+    """It walks from `aim` by `pace` an iteration, so its state shows its whole history."""
 
     pace: float = number(0.0, "")
 

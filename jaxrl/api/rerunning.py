@@ -11,6 +11,7 @@ from jaxrl.api.training import start
 from jaxrl.config import Code, Config, toml
 from jaxrl.engine import devices
 from jaxrl.storage import Folder, Run, differences, provenance
+from jaxrl.sweeps import growing
 from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError
 
@@ -68,14 +69,23 @@ def rerun(
     changes["tensorboard"] = False
     allowed: Any = Code(base.code)
     if isinstance(stored, Sweep):
-        file = stored.folder.sweep
-        written, migrated = toml.read_settings(file), stored.folder.read_settings(file, "search")
-        changes |= {name: migrated[name] for name in migrated.keys() - written.keys()}
-        again = sweep(file, out=out, preset="none", progress=progress, trust=allowed, **changes)
+        again: Run = _sweep_again(stored, out, changes | {"progress": progress, "trust": allowed})
     else:
         again = start(Config(base.document, allowed).changed(changes), out, progress)
     found = [*differences.in_results(stored, again), *_in_winners(stored, again)]
     return Rerun(again, found, differences.in_circumstances(stored, again))
+
+
+def _sweep_again(stored: Sweep, out: Path | str | None, given: dict[str, Any]) -> Sweep:
+    """In the steps by which it grew, which decide its waves and halving's rivals."""
+    file = stored.folder.sweep
+    written, migrated = toml.read_settings(file), stored.folder.read_settings(file, "search")
+    given |= {name: migrated[name] for name in migrated.keys() - written.keys()}
+    given |= {"preset": "none"} | ({"checkpoints": "off"} if out is None else {})
+    for stage in [*growing.earlier_stages(stored.population, written), {}]:
+        again: Sweep = sweep(file, out=out, **given | stage)
+        out = again.path
+    return again
 
 
 def _require_finished(run: Run) -> None:

@@ -33,8 +33,7 @@ def table(run: Run) -> "pandas.DataFrame":
         {f"search.{name}": _hashable(value) for name, value in trial.items()}
         for trial in run.population.trials
     )
-    trials = rows.pop("trial") if "trial" in rows else rows["member"] // run.config["seeds"]
-    rows.insert(0, "trial", trials.astype(int))
+    rows.insert(0, "trial", rows["member"].map(run.population.trial))
     return rows.join(settings, on="trial")
 
 
@@ -93,13 +92,14 @@ def _members(run: Run) -> tuple[list[str], list[list[Any]]]:
 
 
 def _trials(sweep: Sweep) -> tuple[list[str], list[list[Any]]]:
-    names = list(sweep.population.trials[0])
+    names, scores = list(sweep.trials[0].settings), ["score"] * sweep.settings.has_own_score
     rows = [
         [trial.rank, trial.number, trial.status, trial.return_mean, trial.return_std]
+        + [trial.score for _ in scores]
         + [trial.settings.get(name) for name in names]
         for trial in sorted(sweep.trials, key=lambda trial: trial.rank)
     ]
-    return ["rank", "trial", "status", "return", "std", *names], rows
+    return ["rank", "trial", "status", "return", "std", *scores, *names], rows
 
 
 def _cell(value: Any) -> str:

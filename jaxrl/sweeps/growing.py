@@ -1,15 +1,16 @@
 """Giving a sweep more trials or seeds."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.config import Population, encoders
+from jaxrl.sweeps import space
 from jaxrl.sweeps.proposals import propose
-from jaxrl.sweeps.spec import Spec
+from jaxrl.sweeps.spec import Spec, split
 from jaxrl_envs import UsageError
 
 _SIZES = ("trials", "seeds", "final_seeds")
@@ -53,6 +54,18 @@ def grown(stored: Spec, asked: Spec, population: Population) -> tuple[Spec, Popu
     history.earlier_sizes.append((len(trials), stored.base.run.seeds))
     added = [] if spec.settings.method == "optuna" else propose(spec, trials)
     return spec, Population(base, trials + added, history)
+
+
+def earlier_stages(population: Population, file: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """For each size that a sweep has outgrown, the changes to its file that give that search."""
+    search, options, _ = split(file)
+    is_grid = Spec.checked(population.base, search, options).is_grid
+    for count, seeds in population.history.earlier_sizes:
+        tried, stage = population.trials[:count], dict[str, Any]()
+        if is_grid:
+            lists = space.entries(search)
+            stage["search"] = {k: [x for x in v if any(t[k] == x for t in tried)] for k, v in lists}
+        yield stage | {"trials": count, "seeds": seeds, "final_seeds": 0}
 
 
 def _sizes(spec: Spec) -> dict[str, int]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.config import Population
-from jaxrl.storage import metrics
+from jaxrl.storage import metrics, trained
 from jaxrl.sweeps.proposals import propose
 from jaxrl.sweeps.spec import SCHEDULE, Spec, objection
 from jaxrl.training.launch import Launch
@@ -32,7 +32,11 @@ def search(launch: Launch, spec: Spec, population: Population) -> None:
     waves = plan(population, launch.folder, launch.folder.progress(), scope(spec, population))
     if waves and not waves[0].progress.iteration:  # any ancestry was lost with the checkpoint
         population = population.with_trials(propose(spec))
-    launch.execute(population, waves, functools.partial(_select, spec))
+    try:
+        launch.execute(population, waves, functools.partial(_select, spec))
+    finally:
+        if not launch.temporary:  # each save has rewritten the trials
+            trained.remember(launch.folder, spec.base.code)
 
 
 def _select(

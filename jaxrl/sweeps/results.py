@@ -111,7 +111,7 @@ class Sweep(Run):
         """A row for each member, and a column for each setting that the search chose."""
         trials, members = self.population.trials, self.summary["members"]
         names = list(dict.fromkeys(name for trial in trials for name in trial))
-        has_scores = self.settings.method == "halving" or not self.settings.ranking.is_final_return
+        has_scores = self.settings.has_own_score
         header = ["rank", "trial", "member", "seed", *names, "status", "return_mean"]
         rows = [
             [

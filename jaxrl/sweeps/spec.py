@@ -50,6 +50,11 @@ class SweepSettings(Settings):
     def ranking(self) -> Metric:
         return Metric.of(self.metric, self.direction)
 
+    @property
+    def has_own_score(self) -> bool:
+        """Whether a trial's score can be other than its final return."""
+        return self.method == "halving" or not self.ranking.is_final_return
+
 
 @dataclasses.dataclass(frozen=True)
 class Spec:

@@ -44,7 +44,6 @@ pytestmark = pytest.mark.slow
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trackers")
     examples = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.S)
-    examples = [example for example in examples if "StopTraining" not in example]
     own = {"HOME": str(folder), "XDG_CONFIG_HOME": str(folder), "XDG_DATA_HOME": str(folder)}
     done = finish(launch("-c", WITHOUT_NETWORK, *examples, cwd=folder, **OFFLINE | own))
     assert done.returncode == 0, done.stderr

@@ -64,7 +64,10 @@ def test_halving_trains_only_the_best_on_from_where_they_stood(halved):
             own = halved.metrics["member"] == member
             assert list(halved.metrics["env_steps"][own]) == list(range(4, steps + 1, 4))
             assert (np.diff(halved.metrics["seconds"][own]) >= 0).all()
-            assert (position(halved, member), position(halved, member, 4)) == (steps * pace, 4 * pace)
+            assert (position(halved, member), position(halved, member, 4)) == (
+                steps * pace,
+                4 * pace,
+            )
     assert halved.summary["best"]["settings"] == {"pace": 1}
     assert not any((halved.path / "checkpoints").iterdir())
 
@@ -173,9 +176,13 @@ def test_trials_are_ranked_by_the_metric(how):
     scores = [x.mean() if "auc" in how.get("metric", "") else x[-1] for x in curves.values()]
     order = np.argsort(scores)[:: 1 if how.get("direction") else -1]
     assert [trial.number for trial in sweep.trials] == list(order)
-    assert [trial.score for trial in sweep.trials] == pytest.approx(np.take(scores, order), abs=0.01)
+    assert [trial.score for trial in sweep.trials] == pytest.approx(
+        np.take(scores, order), abs=0.01
+    )
     record = sweep.summary["best"]
-    assert record.get("score_mean", record["return_mean"]) == pytest.approx(scores[order[0]], abs=0.01)
+    assert record.get("score_mean", record["return_mean"]) == pytest.approx(
+        scores[order[0]], abs=0.01
+    )
 
 
 def test_an_environments_measure_is_a_metric():
@@ -198,7 +205,12 @@ def test_a_grid_grows_without_repeating_or_renumbering_anything(tmp_path):
     sweep, trained = trained_by(lambda **x: walk(**larger, out=tmp_path, **x))
     assert trained == dict.fromkeys(range(4, 12), 4)
     assert sweep.summary["members"][:4] == before
-    assert [tuple(x.members) for x in sweep.trials] == [(9, 10, 11), (2, 3, 5), (0, 1, 4), (6, 7, 8)]
+    assert [tuple(x.members) for x in sweep.trials] == [
+        (9, 10, 11),
+        (2, 3, 5),
+        (0, 1, 4),
+        (6, 7, 8),
+    ]
 
     def results(sweep):
         rows = csv.DictReader(io.StringIO(sweep.tidy_csv()))
@@ -238,6 +250,7 @@ def test_halving_gives_new_seeds_to_its_finalists_and_new_trials_rounds_of_their
         **{0.875: [0, 0, 4], 1: [4, 4, 4], 0.625: [2, 2, 2], 0.375: [1, 1, 1], 0.0625: [1, 1, 1]}
     }
     assert position(sweep, None) == 16
+    assert jaxrl.rerun(tmp_path, **TRUST).differences == []
 
 
 class Killed(BaseException):
@@ -324,6 +337,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, settin
     assert not (tmp_path / "out").exists()
 
 
-def test_pbt_cannot_grow(evolved):
+def test_pbt_repeats_but_cannot_grow(evolved):
+    assert jaxrl.rerun(evolved.path, progress=False).differences == []
     with pytest.raises(UsageError, match="only its final_seeds"):
         jaxrl.resume(evolved.path, trials=5, **TRUST)

@@ -108,7 +108,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(unbroken, tmp_path):
 def test_stopping_in_a_later_wave_repeats_no_earlier_one(tmp_path):
     settings = SETTINGS | {"seeds": 6}
     interrupted(tmp_path / "broken", 864, **settings)
-    assert saved_steps(tmp_path / "broken") == [1280, 640]
+    assert saved_steps(tmp_path / "broken") == [640, 1280]
     rows = []
     jaxrl.resume(tmp_path / "broken", callback=rows.append, progress=False)
     assert {row["member"] for row in rows} == {4, 5}
