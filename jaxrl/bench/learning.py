@@ -1,6 +1,7 @@
 """Timing whole runs of training."""
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from jaxrl.api.training import train
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.census import census
-from jaxrl.bench.timing import Timing
+from jaxrl.bench.timing import Repeat, Timing
 from jaxrl.config import Population
 from jaxrl.engine import devices
 from jaxrl.engine.footprint import measure
@@ -37,7 +38,15 @@ def time_training(
         "progress": False,
         **settings,
     }
-    runs = [train(algorithm, environment, seed=k * seeds, **settings) for k in range(repeats)]
+    fresh = (train(algorithm, environment, seed=k, **settings) for k in itertools.count(0, seeds))
+
+    def repeat(at_least: float) -> Repeat:
+        runs = [next(fresh)]
+        while sum(seconds := _seconds(runs)) < at_least:
+            runs.append(next(fresh))
+        return Repeat(sum(seconds) / len(runs), _returns(runs))
+
+    runs = list(itertools.islice(fresh, repeats))
     run = runs[0]
     task = plan(run.population, run.folder, [])[0]
     program = task.program(run.population)
@@ -47,18 +56,27 @@ def time_training(
     counted = functools.partial(census, program.executable("learn"), program.block)
     return Timing(
         run.summary["env_steps"] * seeds,
-        [each.summary["train_seconds"] for each in runs],
+        _seconds(runs),
         run.summary["compile_seconds"],
         task.layout.devices,
         program.peak_bytes(),
         load_of(_plain_iteration(run)).times(iterations * seeds * task.layout.shards),
         _sizes(run),
+        repeat,
         lambda: program.advance(
             members, program.init(members), Chunk(0, _TRACED_ITERATIONS, iterations, True)
         ),
-        np.concatenate([each.returns for each in runs]).tolist(),
+        _returns(runs),
         counted if devices.available()[0].platform == "gpu" else None,
     )
+
+
+def _seconds(runs: list[Run]) -> list[float]:
+    return [run.summary["train_seconds"] for run in runs]
+
+
+def _returns(runs: list[Run]) -> list[float]:
+    return np.concatenate([run.returns for run in runs]).tolist()
 
 
 def _plain_iteration(run: Run) -> Any:

@@ -22,7 +22,14 @@ def measure() -> Limits:
             return jax.lax.fori_loop(0, _PASSES, lambda _, x: one_pass(x), start)
 
         timing = time_divided(
-            passes, (), start, parts=parts, steps=0, repeats=_REPEATS, sizes={}, in_place=in_place
+            passes,
+            (),
+            lambda: start,
+            parts=parts,
+            steps=0,
+            repeats=_REPEATS,
+            sizes={},
+            in_place=in_place,
         )
         return _PASSES * work / min(timing.seconds)
 

@@ -1,10 +1,11 @@
-"""Running the suite, and writing each result as it comes."""
+"""Running the suite, and writing the results as they come."""
 
 import contextlib
 import datetime
 import os
 import re
 import statistics
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxrl import files
-from jaxrl.bench import limits, suite
+from jaxrl.bench import intervals, limits, power, rounds, suite
+from jaxrl.bench.rounds import Tally
 from jaxrl.bench.suite import Workload
-from jaxrl.bench.timing import Timing
 from jaxrl.config import toml
 from jaxrl.engine import devices, hosts
 from jaxrl.engine.program import program_for
@@ -25,9 +26,11 @@ from jaxrl.reports.bench_file import BenchFile, Limits, Row
 from jaxrl.storage.summary import versions
 from jaxrl_envs import UsageError
 
-_LONGEST_RUN = 20  # seconds, foreseen from the rung before
-_REPEATS = 3
-_DESCRIBED = ("conv", "hidden", "num_envs", "batch_size", "updates_per_step", "simulations")
+_LONGEST_RUN, _LONGEST_ON_A_CPU = 20, 4  # seconds, foreseen from the rung before
+_DESCRIBED = (
+    *("conv", "channels", "blocks", "hidden"),
+    *("num_envs", "batch_size", "updates_per_step", "simulations"),
+)
 _VARIABLES = ("XLA_", "JAX_", "NVIDIA_TF32_", "LIBTPU_INIT_ARGS")
 
 
@@ -38,15 +41,17 @@ def benchmark(
     out: Path | str | None = None,
     profile: Path | str | None = None,
     callback: Callable[[dict[str, Any]], object] | None = None,
+    progress: bool = True,
 ) -> dict[str, Any]:
     """Time the fixed suite on this machine, and give what `out` then holds.
 
     Args:
         quick: Only the rows that a CPU finishes in about a minute.
         only: Only the rows whose names contain this.
-        out: A new .json file, which is rewritten after each row.
+        out: A new .json file, which is rewritten as the results come.
         profile: A folder, which gets a trace of a short piece of each row's work.
-        callback: Called with each row, as a dict.
+        callback: Called with each row, as a dict, once its figures are final.
+        progress: Whether to report on standard error.
     """
     devices.set_up()
     if hosts.several():
@@ -66,6 +71,7 @@ def benchmark(
             raise UsageError(f"Cannot write {file}: {error.strerror}.") from None
 
     with _compiling_afresh():
+        meter = power.find()
         results = BenchFile(
             suite=suite.VERSION,
             quick=quick,
@@ -74,73 +80,116 @@ def benchmark(
             hardware=devices.hardware(),
             flags=_flags(),
             limits=limits.measure(),
+            power_source=meter.source,
         )
-        for row in _rows(chosen, results.limits, traces):
-            results.workloads.append(row)
-            results.finished = len(results.workloads) == len(chosen)
+        for news in _measuring(results, chosen, meter, traces):
             if file:
                 files.write_text(file, files.json_text(results.model_dump(mode="json")))
-            if callback:
-                callback(row.model_dump(mode="json"))
-    return results.model_dump(mode="json")
+            if progress:
+                print(news, file=sys.stderr, flush=True)
+    document = results.model_dump(mode="json")
+    if callback:
+        for row in document["workloads"]:
+            callback(row)
+    return document
 
 
-def _rows(chosen: list[Workload], limits: Limits, traces: Path | None) -> Iterator[Row]:
+def _measuring(
+    results: BenchFile, chosen: list[Workload], meter: power.Meter, traces: Path | None
+) -> Iterator[str]:
+    """Fill in `results`, and say what is new after each row's first repeat and each round."""
+    begun: dict[Workload, Tally | str] = {}
+    tallies: list[Tally] = []
+
+    def bring_up_to_date() -> None:
+        disturbed = intervals.disturbance(tally.seconds for tally in tallies)
+        results.workloads = [_row(*each, results.limits, disturbed) for each in begun.items()]
+
+    for workload, outcome in _first_pass(chosen, meter, traces):
+        begun[workload] = outcome
+        if isinstance(outcome, Tally):
+            tallies.append(outcome)
+        bring_up_to_date()
+        refusal = f": {outcome}" if isinstance(outcome, str) else ""
+        yield f"Row {len(begun)} of {len(chosen)}, {workload.name}{refusal}"
+    for number in rounds.rounds(tallies):
+        bring_up_to_date()
+        if number == rounds.ROUNDS:
+            results.score, results.score_interval = intervals.score(results.rows, suite.SCORED)
+            results.finished = True
+        yield f"Round {number} of {rounds.ROUNDS}"
+
+
+def _first_pass(
+    chosen: list[Workload], meter: power.Meter, traces: Path | None
+) -> Iterator[tuple[Workload, Tally | str]]:
+    """Compile each row and time it once, or give the status that says why not."""
     pace: dict[str, float] = {}  # by curve, seconds for each unit of cost
+    longest, device = _LONGEST_ON_A_CPU if devices.on_cpu() else _LONGEST_RUN, jax.devices()[0]
     for workload in chosen:
-        row = Row(name=workload.name, series=workload.series, size=workload.size)
-        if workload.fused and support.obstacle(jax.devices()[0]):
-            yield row.model_copy(update={"status": "not possible here"})
+        lacks_a_gpu = workload.gpu_only and device.platform != "gpu"
+        if lacks_a_gpu or (workload.fused and support.obstacle(device)):
+            yield workload, "not possible here"
             continue
-        if pace.get(workload.curve, 0) * workload.cost > _LONGEST_RUN:
-            yield row.model_copy(update={"status": "too slow here"})
+        is_slow = pace.get(workload.curve, 0) * workload.cost > longest
+        if is_slow and workload.name not in suite.SCORED:
+            yield workload, "too slow here"
             continue
         try:
-            timing = workload.measure(_REPEATS)
+            tally = Tally(workload.measure(1), meter)
         except (devices.OutOfMemory, jax.errors.JaxRuntimeError) as error:
             if not isinstance(error, UsageError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            yield row.model_copy(update={"status": "too large here"})
+            yield workload, "too large here"
             continue
         if workload.curve:
-            pace[workload.curve] = statistics.median(timing.seconds) / workload.cost
+            pace[workload.curve] = tally.seconds[0] / workload.cost
         if traces:
             folder = traces.expanduser() / re.sub(r"\W+", "-", workload.name)
             with jax.profiler.trace(folder, create_perfetto_trace=True):
-                jax.block_until_ready(timing.sample())
-        row = row.model_copy(update=_figures(workload, timing, limits))
-        del timing  # it holds arrays on the device, which the next rung may need room for
-        yield row
+                jax.block_until_ready(tally.timing.sample())
+        yield workload, tally
 
 
-def _figures(workload: Workload, timing: Timing, limits: Limits) -> dict[str, Any]:
-    seconds, sizes = statistics.median(timing.seconds), timing.sizes
-    described = (name for name in _DESCRIBED if sizes.get(name))
+def _row(workload: Workload, outcome: Tally | str, limits: Limits, disturbed: float) -> Row:
+    named = {key: getattr(workload, key) for key in ("name", "solves", "series", "size")}
+    if isinstance(outcome, str):
+        return Row.model_validate(named | {"status": outcome})
+    return Row.model_validate(named | _figures(workload, outcome, limits, disturbed))
+
+
+def _figures(workload: Workload, tally: Tally, limits: Limits, disturbed: float) -> dict[str, Any]:
+    timing, seconds = tally.timing, statistics.median(tally.seconds)
+    described = (name for name in _DESCRIBED if timing.sizes.get(name))
     figures = {
-        "status": "ok",
-        "work": " ".join(f"{name}={_spelled(sizes[name])}" for name in described),
-        "sizes": sizes,
+        "work": " ".join(f"{name}={_spelled(timing.sizes[name])}" for name in described),
+        "sizes": timing.sizes,
         "devices": timing.devices,
         "steps": timing.steps,
         "compile_seconds": timing.compile_seconds,
         "peak_bytes": timing.peak_bytes,
     }
-    if timing.returns is not None and workload.learned is not None:
-        returns = np.array(timing.returns)
+    if workload.learned is not None:
+        returns = np.array(tally.returns)
         passed = float(np.mean(returns >= workload.learned))
         mean = float(returns.mean()) if np.isfinite(returns).all() else None
         figures |= {"return_mean": mean, "return_needed": workload.learned, "passed": passed}
         if passed <= 0.5:
             return figures | {"status": "did not learn"}
     available = seconds * (1 if devices.on_cpu() else timing.devices)
-    flops = limits.bfloat16_flops if sizes.get("bfloat16") else limits.float32_flops
+    flops = limits.bfloat16_flops if timing.sizes.get("bfloat16") else limits.float32_flops
+    interval, watts = intervals.of_speed(timing.steps, tally.seconds, disturbed), tally.watts
     return figures | {
-        "steps_per_second": timing.steps_per_second,
+        "status": "ok" if intervals.is_steady(interval) else "unsteady",
+        "steps_per_second": timing.steps / seconds,
         "seconds": seconds,
-        "all_seconds": timing.seconds,
-        "spread": (max(timing.seconds) - min(timing.seconds)) / seconds,
+        "interval": interval,
+        "all_seconds": tally.seconds,
+        "spread": (max(tally.seconds) - min(tally.seconds)) / seconds,
         "matrix_share": timing.load.flops / flops / available,
         "memory_share": timing.load.bytes / limits.bytes / available,
+        "watts": watts,
+        "steps_per_joule": watts and timing.steps / seconds / watts,
     }
 
 

@@ -1,10 +1,11 @@
-"""Timing a search of Connect Four, guided by a 64×64 MLP with random weights."""
+"""Timing a search of Connect Four, guided by an MLP or a residual tower with random weights."""
 
 import functools
 import itertools
 import math
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from jaxrl import search
 from jaxrl.bench.timing import Timing, time_divided
 from jaxrl.engine import devices
 from jaxrl.networks.mlp import MLP
+from jaxrl.networks.two_headed import ResidualTower
 from jaxrl_envs.batch import reset_each, step_each
 
 HIDDEN = (64, 64)
@@ -24,16 +26,50 @@ RULES = {"puct": search.PUCT, "gumbel": search.Gumbel}
 def time_search(
     rule: str, games: int, simulations: int, repeats: int, moves: int = 2, sharpness: float = FLAT
 ) -> Timing:
-    """Steps are simulations. A CPU's cores share the games."""
+    """With the MLP. Steps are simulations."""
     devices.set_up()
+    arguments = (weights(), np.float32(sharpness))
+    network = MLP(HIDDEN, 8)
+    return _time(network, arguments, {"hidden": HIDDEN}, rule, games, simulations, repeats, moves)
+
+
+def time_tower(games: int, simulations: int, repeats: int) -> Timing:
+    """With the residual tower, whose convolutions are nearly all of the work."""
+    devices.set_up()
+    network = ResidualTower(channels=64, blocks=5, hidden=(256,), actions=7)  # the preset `large`
+    shapes = jax.eval_shape(network.init, jaxrl_envs.key(0), np.zeros((1, 6, 7, 2), np.float32))
+    random = np.random.default_rng(0)
+
+    # Its own start has layers of zeros, which a chip multiplies with less heat.
+    def drawn(x: Any) -> np.ndarray:
+        return random.normal(0, (x.ndim > 1) * (x.shape[0] / x.size) ** 0.5, x.shape).astype(
+            x.dtype
+        )
+
+    arguments = (jax.tree.map(drawn, shapes["params"]), np.float32(FLAT))
+    sizes = {name: getattr(network, name) for name in ("channels", "blocks", "hidden")}
+    return _time(network, arguments, sizes, "gumbel", games, simulations, repeats)
+
+
+def _time(
+    network: nn.Module,
+    arguments: tuple[Any, ...],
+    sizes: dict[str, Any],
+    rule: str,
+    games: int,
+    simulations: int,
+    repeats: int,
+    moves: int = 2,
+) -> Timing:
+    """A CPU's cores share the games."""
     return time_divided(
-        _search(rule, simulations),
-        (weights(), np.float32(sharpness)),
-        positions(games, moves)[1],
+        _search(network, rule, simulations),
+        arguments,
+        lambda: positions(games, moves)[1],
         parts=math.gcd(games, jax.device_count()) if devices.on_cpu() else 1,
         steps=games * simulations,
         repeats=repeats,
-        sizes={"search": rule, "hidden": HIDDEN, "num_envs": games, "simulations": simulations},
+        sizes={"search": rule, **sizes, "num_envs": games, "simulations": simulations},
     )
 
 
@@ -66,13 +102,13 @@ def positions(games: int, moves: int) -> tuple[np.ndarray, Any]:
 
 
 @functools.cache
-def _search(rule: str, simulations: int) -> Any:
+def _search(network: nn.Module, rule: str, simulations: int) -> Any:
     env, chosen = jaxrl_envs.make("connect_four"), RULES[rule]()
 
     def run(params: Any, sharpness: jax.Array, states: Any) -> search.Plan:
         def evaluate(key: jax.Array, states: Any) -> tuple[jax.Array, jax.Array]:
             seen = jnp.float32(jax.vmap(env.observe)(states))
-            outputs = jnp.asarray(MLP(HIDDEN, 8).apply({"params": params}, seen))
+            outputs = jnp.asarray(network.apply({"params": params}, seen))
             return sharpness * outputs[:, :-1], jnp.tanh(outputs[:, -1])
 
         return search.plan(jaxrl_envs.key(0), env, states, evaluate, chosen, simulations)

@@ -52,7 +52,7 @@ def time_environment(
     return time_divided(
         play,
         (),
-        (start(parts), np.arange(parts, dtype=np.uint32)),
+        lambda: (start(parts), np.arange(parts, dtype=np.uint32)),
         parts=parts,
         steps=copies * steps,
         repeats=repeats,

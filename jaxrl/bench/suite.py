@@ -6,12 +6,21 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxrl.bench.convolving import time_atari_sized
 from jaxrl.bench.learning import time_training
-from jaxrl.bench.searching import RULES, time_search
+from jaxrl.bench.searching import RULES, time_search, time_tower
 from jaxrl.bench.stepping import time_environment
 from jaxrl.bench.timing import Timing
 
 VERSION = 2  # raise it whenever a row's work changes, through a preset too
+
+# The score's rows: two small trainings, a wide simulator, a wide training, a search and a large
+# network. All are quick, and none is ever skipped as too slow.
+SCORED = (
+    *("solve cartpole", "solve pendulum", "step cartpole/262144", "dqn/4096"),
+    *("search gumbel/1024", "dqn atari-sized/256"),
+)
+_SOLVED = {"cartpole": 475, "pendulum": -200, "gridworld": 0.68, "tic_tac_toe": 0.88}
 
 
 class Workload(NamedTuple):
@@ -24,12 +33,14 @@ class Workload(NamedTuple):
     cost: float = 0  # in any unit that its curve shares
     series: str = ""  # its curve's title, if a report draws it
     fused: bool = False  # so that only some GPUs can run it
+    gpu_only: bool = False
+    solves: bool = False  # its seconds are the time to a solved task
 
 
 def workloads() -> Iterator[Workload]:
     """What is most often cited comes first, in case the suite is stopped."""
     yield from _solving()
-    yield from _baselines()
+    yield from _heavy()
     yield from _fused()
     yield from _environments()
     yield from _searches()
@@ -43,38 +54,58 @@ def _training(algorithm: str, environment: str, **settings: Any) -> Callable[[in
 
 
 def _solving() -> Iterator[Workload]:
-    """Whole presets, whose seconds are the time to a solved task."""
-    for algorithm, environment, solved, quick in (
-        ("dqn", "cartpole", 475, True),
-        ("ddpg", "pendulum", -200, True),
-        ("q_learning", "gridworld", 0.68, False),
-        ("alphazero", "tic_tac_toe", 0.88, False),
+    """Whole presets. The name has the algorithm unless it is the task's first."""
+    for name, algorithm, preset in (
+        ("cartpole", "dqn", "default"),
+        ("pendulum", "ddpg", "default"),
+        ("gridworld", "q_learning", "default"),
+        ("tic_tac_toe", "alphazero", "default"),
+        ("cartpole, rainbow", "dqn", "rainbow"),
+        ("cartpole, pqn", "pqn", "default"),
+        ("cartpole, ppo", "ppo", "default"),
+        ("cartpole, ppo memory", "ppo", "memory"),
+        ("pendulum, td3", "td3", "default"),
+        ("pendulum, sac", "sac", "default"),
+        ("pendulum, ppo", "ppo", "default"),
     ):
-        yield Workload(f"solve {environment}", _training(algorithm, environment), quick, solved)
-    for algorithm in ("td3", "sac"):
-        yield Workload(f"{algorithm} pendulum", _training(algorithm, "pendulum"), learned=-200)
+        task = name.partition(",")[0]
+        measure = _training(algorithm, task, preset=preset)
+        quick = name in ("cartpole", "pendulum")
+        yield Workload(f"solve {name}", measure, quick, _SOLVED[task], solves=True)
 
 
-def _baselines() -> Iterator[Workload]:
-    """Whole presets of the other agents, on the same two tasks."""
-    for algorithm, environment, preset in (
-        ("pqn", "cartpole", "default"),
-        ("ppo", "cartpole", "default"),
-        ("ppo", "cartpole", "memory"),
-        ("ppo", "pendulum", "default"),
-    ):
-        name = f"solve {environment}, {algorithm} {preset}".removesuffix(" default")
-        measure = _training(algorithm, environment, preset=preset)
-        yield Workload(name, measure, learned={"cartpole": 475, "pendulum": -200}[environment])
+def _heavy() -> Iterator[Workload]:
+    """Convolutions, which are enough work to load an accelerator."""
+    for precision in ("float32", "bfloat16"):
+        is_half = precision == "bfloat16"
+        for batch in (256, 2048, 8192):
+            yield Workload(
+                f"dqn atari-sized/{batch}" + ", bfloat16" * is_half,
+                functools.partial(time_atari_sized, batch, bfloat16=is_half),
+                quick=batch == 256 and not is_half,
+                curve=f"atari {precision}",
+                size=batch,
+                cost=batch,
+                series="" if is_half else "DQN at Atari's size, by batch",
+            )
+    for games in (128, 1024, 8192):
+        yield Workload(
+            f"search tower/{games}",
+            functools.partial(time_tower, games, 32),
+            curve="tower",
+            size=games,
+            cost=games,
+            series="Search with a residual tower, by games",
+        )
 
 
 def _fused() -> Iterator[Workload]:
     """The first two presets again, with a member on each multiprocessor."""
-    for algorithm, environment, solved in (("dqn", "cartpole", 475), ("ddpg", "pendulum", -200)):
+    for algorithm, environment in (("dqn", "cartpole"), ("ddpg", "pendulum")):
         for members in (1, 128, 2048):
             name = f"fused {environment}/{members} member{'s' * (members > 1)}"
             measure = _training(algorithm, environment, seeds=members, fused=True)
-            yield Workload(name, measure, learned=solved, fused=True)
+            yield Workload(name, measure, learned=_SOLVED[environment], fused=True)
 
 
 def _environments() -> Iterator[Workload]:
@@ -93,14 +124,15 @@ def _environments() -> Iterator[Workload]:
             measure = functools.partial(
                 time_environment, name.split()[0], times * copies, steps, **parameters
             )
-            title, quick = f"step {name}/{times * copies}", times == 1 and not parameters
+            quick = times == 1 and name in ("pendulum", "gridworld", "connect_four")
+            title = f"step {name}/{times * copies}"
             yield Workload(title, measure, quick, curve=f"step {name}", cost=times)
     for copies in (64 * 8**power for power in range(9)):
         steps = min(max(2**24 // copies, 16), 1000)
         yield Workload(
             f"step cartpole/{copies}",
             functools.partial(time_environment, "cartpole", copies, steps),
-            quick=copies <= 2**18,
+            quick=copies in (64, 4096, 2**18),
             curve="step cartpole",
             size=copies,
             cost=copies * steps,
@@ -130,7 +162,7 @@ def _dqn_scaling() -> Iterator[Workload]:
         yield rung(
             f"dqn/{envs}",
             lean_dqn(envs, iterations),
-            quick=envs in (512, 4096),
+            quick=envs == 4096,
             curve="environments",
             size=envs,
             cost=envs * iterations,
@@ -141,7 +173,7 @@ def _dqn_scaling() -> Iterator[Workload]:
             f"solve cartpole/{members} members",
             _training("dqn", "cartpole", seeds=members),
             quick=members == 16,
-            learned=475,
+            learned=_SOLVED["cartpole"],
             curve="members",
             size=members,
             cost=members,
@@ -165,18 +197,15 @@ def _end_to_end() -> Iterator[Workload]:
     sizes = {"total_steps": 122_880, "updates": 16, "batch_size": 512, "replay_capacity": 65_536}
     bare = {"opponent": "random", "eval_simulations": 0, "eval_episodes": 1024}
     measure = _training("alphazero", "connect_four", **learning, **sizes, **bare)
-    yield Workload("self-play connect_four", measure, quick=True, learned=0.77)
+    yield Workload("self-play connect_four", measure, learned=0.77)
     measure = _training("dqn", "deeptraffic", total_steps=204_800, replay_capacity=204_800)
     yield Workload("dqn deeptraffic", measure, learned=63)
-    yield Workload(
-        "dqn cartpole rainbow", _training("dqn", "cartpole", preset="rainbow"), learned=475
-    )
     measure = _training("ddpg", "lane", total_steps=512_000)
     yield Workload("ddpg lane", measure, learned=500)
     pixels = {"preset": "pixels", "total_steps": 64_000, "replay_capacity": 64_000}
     for name, settings in (("", {}), (", deterministic", {"deterministic_gpu": True})):
         measure = _training("ddpg", "pendulum", **pixels, **settings)
-        yield Workload(f"ddpg pendulum pixels{name}", measure, learned=-500)
+        yield Workload(f"ddpg pendulum pixels{name}", measure, learned=-500, gpu_only=bool(name))
 
 
 def _precisions() -> Iterator[Workload]:

@@ -81,11 +81,9 @@ def bench(
     with options.folder_for(out and out.parent, "bench") as folder:
         file = out or folder / f"{folder.name}.json"
         traces = file.with_name(f"{file.stem}-traces") if profile else None
-        printer = bench_table.Printer(file, sys.stderr if as_json else sys.stdout)
-        results = jaxrl.benchmark(
-            quick=quick, only=only, out=file, profile=traces, callback=printer.row
-        )
-    printer.close(results, traces)
+        print(f"The results are saved in {file} as they come.", file=sys.stderr)
+        results = jaxrl.benchmark(quick=quick, only=only, out=file, profile=traces)
+    print(bench_table.text(results, file, traces), file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps(results, indent=2))
     if any(row["status"] == "did not learn" for row in results["workloads"]):

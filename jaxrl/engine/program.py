@@ -201,8 +201,9 @@ class Program:
         )
 
 
-# The same program for the same shapes, so that a process compiles each once.
-program_for = functools.lru_cache(maxsize=32)(Program)
+# The same program for the same shapes, so that a process compiles each once. The benchmark keeps
+# coming back to about fifty.
+program_for = functools.lru_cache(maxsize=64)(Program)
 
 
 def _block(agent: Agent) -> int:

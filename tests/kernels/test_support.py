@@ -42,8 +42,8 @@ def test_a_cpu_begins_nothing_fused(tmp_path):
         with pytest.raises(UsageError, match=r"Hopper GPU.*CPU"):
             begin()
     assert not (tmp_path / "run").exists()
-    rows = running._rows([each for each in suite.workloads() if each.fused], None, None)
-    assert {row.status for row in rows} == {"not possible here"}
+    rows = running._first_pass([each for each in suite.workloads() if each.fused], None, None)
+    assert {status for _, status in rows} == {"not possible here"}
 
 
 @pytest.mark.parametrize(
