@@ -21,14 +21,21 @@ def read(paths: Sequence[Path]) -> dict[str, BenchFile]:
         raise UsageError(f"A report compares at most {MOST_FILES} files, not {len(paths)}.")
     are_distinct = len({path.stem for path in paths}) == len(paths)
     machines = {path.stem if are_distinct else str(path): bench_file.read(path) for path in paths}
-    suite, *others = {each.suite for each in machines.values()}
-    if others:
+    if len({each.suite for each in machines.values()}) > 1:
         listed = ", ".join(f"{name} is {each.suite}" for name, each in machines.items())
         raise UsageError(
             f"Different versions of the suite do different work: {listed}. Report on each version "
             "by itself, or run jaxrl bench again where the file is older."
         )
-    return bench_file.references(suite) | machines if len(paths) == 1 else machines
+    return machines if paths[1:] else _beside(*machines.values()) | machines
+
+
+def _beside(lone: BenchFile) -> dict[str, BenchFile]:
+    """Our references, with only the rows that this file has."""
+    references, names = bench_file.references(lone.suite), lone.rows.keys()
+    for each in references.values():
+        each.workloads = [row for row in each.workloads if row.name in names]
+    return references
 
 
 def html(machines: Mapping[str, BenchFile]) -> str:

@@ -14,7 +14,7 @@ from jaxrl import UsageError, files
 from jaxrl.bench import convolving, learning, limits, power, rounds, suite, timing
 from jaxrl.bench.arithmetic import load_of
 from jaxrl.bench.learning import time_training
-from jaxrl.bench.searching import time_search
+from jaxrl.bench.searching import time_search, time_tower
 from jaxrl.bench.stepping import time_environment
 from jaxrl.bench.suite import Workload
 from jaxrl.cli import bench_table
@@ -56,6 +56,11 @@ def test_an_array_changed_in_place_does_not_count_as_moved():
 
 def test_a_search_counts_its_network_at_the_root_and_at_every_simulation():
     assert time_search("gumbel", 4, 5, 1).load.flops == 4 * 6 * 2 * (84 * 64 + 64 * 64 + 64 * 8)
+
+
+def test_the_tower_has_five_blocks_of_64_channels():
+    convolutions = 42 * (9 * 2 * 64 + 5 * 2 * 9 * 64 * 64 + 64 * 4)
+    assert time_tower(1, 2, 1).load.flops == 3 * 2 * (convolutions + 42 * 4 * 256 + 256 * 8)
 
 
 def test_the_atari_sized_learner_has_the_network_of_mnih():
