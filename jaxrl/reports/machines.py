@@ -64,10 +64,12 @@ def scaling(machines: Mapping[str, BenchFile]) -> Figure:
         for row in results.workloads:
             if row.series and row.size > 0 and row.speed:
                 points.setdefault(row.series, {}).setdefault(name, {})[row.size] = row.speed
+    # One size makes no curve.
+    points = {title: each for title, each in points.items() if len(set().union(*each.values())) > 1}
     lines, colours = -(-len(points) // 2), dict(zip(machines, charts.COLOURS, strict=False))
     figure = Figure(figsize=(9, 3 * max(lines, 1)), layout="constrained")
     for place, (series, curves) in enumerate(points.items(), 1):
-        axes = charts.tidied(figure.add_subplot(lines, 2, place))
+        axes = charts.tidied(figure.add_subplot(lines, min(len(points), 2), place))
         for name, curve in curves.items():
             values, lows, highs = zip(*(curve[size] for size in sorted(curve)), strict=True)
             axes.loglog(sorted(curve), values, "o-", color=colours[name], markersize=4)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from helpers import TINY, command
+from helpers import TINY, finish, launch
 from jaxrl import UsageError, files
 from jaxrl.bench import convolving, learning, limits, power, rounds, suite, timing
 from jaxrl.bench.arithmetic import load_of
@@ -229,7 +229,12 @@ def test_the_suite_covers_every_environment_under_distinct_names():
 @pytest.mark.slow
 def test_the_quick_suite_learns(tmp_path):
     """With the usual code generator: the simulators are slow under the one in conftest.py."""
-    results = json.loads(command("bench", "--quick", "--json", cwd=tmp_path, XLA_FLAGS="").stdout)
+    fewest_repeats = "from jaxrl.bench import rounds; rounds.ROW_SECONDS = 0"
+    program = f"{fewest_repeats}; from jaxrl.cli.main import main; main()"
+    done = finish(launch("-c", program, "bench", "--quick", "--json", cwd=tmp_path, XLA_FLAGS=""))
+    assert done.returncode == 0, done.stderr
+    assert "This machine is at" in done.stderr
+    results = json.loads(done.stdout)
     assert {row["status"] for row in results["workloads"]} <= {"ok", "unsteady"}
     assert results["score"]
     assert results == json.loads((tmp_path / "runs/bench-1/bench-1.json").read_text())
