@@ -7,6 +7,7 @@ from typing import Any
 
 import jaxrl
 from benchmarks.harness import Result, compare_times, ours, peer
+from jaxrl.engine import devices
 from jaxrl.evaluation.statistics import mean_estimate
 
 # Each with its name in gymnax, for Rejax.
@@ -34,6 +35,8 @@ def searches(environment: str, first_seed: int) -> dict[str, Any]:
     """Both methods get the same draws, and their winners the same fresh seeds."""
     found: dict[str, Any] = {}
     common: dict[str, Any] = _WORK | {"eval_every": 10**12, "progress": False}
+    # Halving takes this width by itself, and it is random search's fastest.
+    common |= {"members_per_device": 4} if devices.on_cpu() else {}
     for seed in range(first_seed, first_seed + _REPEATS):
         for method, sizes in (("halving", _SIZES), ("random", {"trials": _SIZES["trials"]})):
             asked: dict[str, Any] = {"method": method, "search": _SEARCH, "final_seeds": 0, **sizes}

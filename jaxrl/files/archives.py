@@ -26,8 +26,8 @@ def about(path: Path) -> dict[str, Any]:
         return dict(json.loads(str(file[_ABOUT])))
 
 
-def read(path: Path, row: int | None = None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The description, and each array or one row of it."""
+def read(path: Path, row: int | list[int] | None = None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The description, and each array or only those rows of it."""
     with np.load(path, allow_pickle=False) as file:
         names = [name for name in file if name != _ABOUT]
         # Before NumPy 2.2, `savez` stored this option as if it were an array.

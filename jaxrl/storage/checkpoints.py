@@ -17,13 +17,15 @@ from jaxrl.agents.agent import Agent
 from jaxrl.agents.alphazero import SelfPlay
 from jaxrl.engine import hosts
 from jaxrl.engine.member import State
-from jaxrl.files import trees
+from jaxrl.files import archives, trees
 from jaxrl.storage import migration
 from jaxrl.storage.progress import Progress, write_progress
 
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 
 _FORMAT_FILE = "format"  # which a checkpoint of format 1 lacks
+# Orbax takes longer over a small state than a round of halving takes to train it.
+_ARCHIVE, _MOST_ARCHIVED_BYTES = "state.npz", 2**26
 
 
 def latest(folder: Path) -> Path | None:
@@ -32,16 +34,15 @@ def latest(folder: Path) -> Path | None:
     return max(whole, key=lambda path: int(path.name), default=None)
 
 
-def save(folder: Path, progress: Progress, state: Any) -> None:
+def save(folder: Path, progress: Progress, state: Any, between_rounds: bool = False) -> None:
     """Write a checkpoint, as part of a transaction."""
-    from jaxrl.storage import (
-        stored_arrays,  # Orbax is slow to import, and a policy does not need it
-    )
-
     checkpoint = folder.absolute() / str(progress.env_steps)
     try:
         arrays = {name: _plain(x) for name, x in _by_stored_name(state).items() if x.size}
-        stored_arrays.write(checkpoint, arrays)
+        if not between_rounds or sum(x.nbytes for x in arrays.values()) > _MOST_ARCHIVED_BYTES:
+            _orbax().write(checkpoint, arrays)
+        elif (on_host := hosts.to_host(arrays)) and hosts.is_primary():
+            archives.write(checkpoint / _ARCHIVE, {}, on_host)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         number = re.search(r"os_error_code='(\d+)'", str(error))
         cause = os.strerror(int(number[1])) if number else str(error).partition(" [source loc")[0]
@@ -53,29 +54,26 @@ def save(folder: Path, progress: Progress, state: Any) -> None:
 
 def restore(checkpoint: Path, agent: Agent, like: State, rows: int) -> State:
     """The state, placed as `like` says. Of its leading axis, the first `rows` are real members."""
-    from jaxrl.storage import stored_arrays
 
     def read(shapes: Any) -> Any:
         with files.reading(checkpoint):
-            return _filled(shapes, lambda x: stored_arrays.read(checkpoint.absolute(), x, rows))
+            return _filled(shapes, lambda x: _orbax().read(checkpoint.absolute(), x, rows))
 
-    return (
-        read(like) if (checkpoint / _FORMAT_FILE).exists() else migration.state(agent, like, read)
-    )
+    if (checkpoint / _ARCHIVE).exists():
+        return repack([(checkpoint, row) for row in range(rows)], like)
+    if (checkpoint / _FORMAT_FILE).exists():
+        return read(like)
+    return migration.state(agent, like, read)
 
 
 def repack(rows: Sequence[tuple[Path, int]], like: State) -> State:
     """One state from some rows of several checkpoints. Copies of the last fill any spare places."""
-    from jaxrl.storage import stored_arrays
 
     def read(wanted: Shapes) -> dict[str, Any]:
-        parts, arrays = [], {}
-        for checkpoint, group in itertools.groupby(rows, lambda each: each[0]):
-            own = [row for _, row in group]
-            with files.reading(checkpoint):
-                parts.append(stored_arrays.read_rows(checkpoint.absolute(), wanted, own))
+        groups, arrays = itertools.groupby(rows, lambda each: each[0]), {}
+        parts = [_rows_of(path, wanted, [row for _, row in group]) for path, group in groups]
         for name, shape in wanted.items():
-            joined = np.concatenate([part.pop(name) for part in parts])
+            joined = np.concatenate([part.pop(name) for part in parts]).view(shape.dtype)
             places = np.minimum(np.arange(shape.shape[0]), len(joined) - 1)
             arrays[name] = jax.make_array_from_callback(
                 shape.shape, shape.sharding, joined[places].__getitem__
@@ -83,6 +81,23 @@ def repack(rows: Sequence[tuple[Path, int]], like: State) -> State:
         return arrays
 
     return _filled(like, read)
+
+
+def _rows_of(checkpoint: Path, wanted: Shapes, rows: list[int]) -> dict[str, np.ndarray]:
+    with files.reading(checkpoint):
+        if (checkpoint / _ARCHIVE).exists():
+            arrays = archives.read(checkpoint / _ARCHIVE, rows)[1]
+        else:
+            arrays = _orbax().read_rows(checkpoint.absolute(), wanted, rows)
+    found, needed = ({name: x.shape[1:] for name, x in side.items()} for side in (arrays, wanted))
+    trees.require_same_shapes(found, needed, f"The checkpoint {checkpoint}")
+    return arrays
+
+
+def _orbax() -> Any:
+    from jaxrl.storage import stored_arrays  # slow to import, and a policy does not need it
+
+    return stored_arrays
 
 
 def _filled(like: Any, read: Callable[[Shapes], dict[str, Any]]) -> Any:

@@ -77,9 +77,7 @@ def read(folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: int) ->
     return arrays
 
 
-def read_rows(
-    folder: Path, wanted: Mapping[str, jax.ShapeDtypeStruct], rows: Sequence[int]
-) -> dict[str, np.ndarray]:
+def read_rows(folder: Path, wanted: Iterable[str], rows: Sequence[int]) -> dict[str, np.ndarray]:
     """Some rows of each array, on the host. Only one piece is ever held whole."""
     on_host = ocp.RestoreArgs(restore_type=np.ndarray)
     with _checkpointer() as checkpointer:
@@ -92,11 +90,8 @@ def read_rows(
         for path in sorted(folder.glob("*@*"), key=lambda x: int(x.name.rpartition("@")[2])):
             piece = restore(path, ["piece"])["piece"]
             pieces.setdefault(path.name.rpartition("@")[0], []).append(piece)
-        arrays = restore(folder / "state", wanted.keys() - pieces.keys())
-    arrays |= {name: np.concatenate(pieces.pop(name), axis=1) for name in list(pieces)}
-    shapes = ({name: x.shape[1:] for name, x in side.items()} for side in (arrays, wanted))
-    trees.require_same_shapes(next(shapes), next(shapes), f"The checkpoint {folder}")
-    return arrays
+        arrays = restore(folder / "state", set(wanted) - set(pieces))
+    return arrays | {name: np.concatenate(pieces.pop(name), axis=1) for name in list(pieces)}
 
 
 @jax.jit(static_argnums=2)

@@ -1,6 +1,7 @@
 """Everything that can be settled, or refused, before compiling: which waves remain, and how."""
 
 import functools
+import math
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -26,6 +27,7 @@ from jaxrl_envs.errors import require_extra, unknown
 _MOST_KEPT_BYTES, _MOST_KEPT_BYTES_PER_STEP = 10**9, 2
 # Up to a wave of this size, spare places cost less than compiling for fewer would.
 _MOST_SHARED_PLACES = 64
+_CPU_FULL_WIDTH = 4  # members on a core, beyond which it gets no faster
 _SURELY_FITS = 8  # times an estimate of memory, which no compiler's plan has come near
 
 
@@ -34,7 +36,7 @@ class Scope(NamedTuple):
 
     members: Collection[int] | None = None
     rounds: Sequence[Fraction] = ()  # the shares of the training after which all are evaluated
-    until: Fraction = Fraction(1)
+    until: Fraction = Fraction(1)  # the share to train now, and of members that reach the end
     in_one_wave: bool = False
     like: Progress | None = None  # a wave whose compiled program may serve again
 
@@ -140,6 +142,9 @@ def _waves(
     for iteration, members in loose.items():
         # It suits the whole group, so that a resumed run rounds as an unbroken one would.
         size, width = len(group), run.members_per_device
+        if scope.until < 1 and devices.on_cpu():  # where a spare place costs as much as a member
+            survivors = math.ceil(size * scope.until)
+            size = min(size, max(survivors, _CPU_FULL_WIDTH * devices.count()))
         like = kept[members[0]] if iteration else scope.like
         if like and 0 < like.places <= _MOST_SHARED_PLACES:
             size, width = like.places, like.members_per_device

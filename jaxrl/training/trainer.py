@@ -317,7 +317,8 @@ class Trainer:
         with transactions.changing(self._folder.path) as path:
             staged = Folder(path)
             if wanted:
-                checkpoints.save(staged.checkpoints(progress.wave), progress, state)
+                waits = progress.iteration == self._wave.stop < self._timetable.end
+                checkpoints.save(staged.checkpoints(progress.wave), progress, state, waits)
             self._write_policies(staged, report)
             self._recorder.sync()
             if hosts.is_primary():

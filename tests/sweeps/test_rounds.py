@@ -14,7 +14,7 @@ from helpers import TINY, assert_close, assert_same, finish, launch
 from jaxrl import UsageError
 from jaxrl.engine.program import Program
 from jaxrl.files import transactions
-from jaxrl.storage import stored_arrays
+from jaxrl.storage import checkpoints, stored_arrays
 from probes import Target, Walker
 
 # 16 iterations, at whose end a pace of 1 arrives.
@@ -104,6 +104,7 @@ def test_halving_keeps_tasks_apart_and_stops_what_diverges():
 )
 def test_a_survivor_is_the_run_that_it_would_have_been(layout, monkeypatch):
     monkeypatch.setattr(stored_arrays, "_PIECE_BYTES", 20_000)  # so that replay is cut up
+    monkeypatch.setattr(checkpoints, "_MOST_ARCHIVED_BYTES", 0)
     settings = TINY | layout | {"total_steps": 256, "seeds": 1, "progress": False}
     search = {"learning_rate": [0.001, 0.1, 0.003, 0.01, 0.03]}
     whole, halved = (
