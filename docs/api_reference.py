@@ -25,6 +25,7 @@ again. A *preset* is a set of tuned settings, a *trial* is one choice of setting
 PACKAGES = {
     "jaxrl": {
         "JobState": "jaxrl.engine.job",
+        "Pair": "jaxrl.sweeps.pairs",
         "Trial": "jaxrl.sweeps.results",
         "Winner": "jaxrl.sweeps.results",
     },

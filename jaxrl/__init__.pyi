@@ -18,6 +18,7 @@ from .engine.hosts import join_hosts as join_hosts
 from .engine.job import Job as Job
 from .storage import Policy as Policy
 from .storage import Run as Run
+from .sweeps.comparison import Comparison as Comparison
 from .sweeps.results import Sweep as Sweep
 
 __version__: str

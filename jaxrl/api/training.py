@@ -11,7 +11,7 @@ from jaxrl.engine import devices
 from jaxrl.pretraining.saving import save_encoder
 from jaxrl.storage import Folder, Run, metrics
 from jaxrl.storage.scratch import in_scratch
-from jaxrl.sweeps import sweeping
+from jaxrl.sweeps import comparing, sweeping
 from jaxrl.training import resuming
 from jaxrl.training.display import Display
 from jaxrl.training.launch import Launch
@@ -77,8 +77,8 @@ def resume(
     progress: bool = True,
     trust: Iterable[Any] = (),
     **settings: Any,
-) -> Run:
-    """Continue a stopped run or sweep, or extend a run with a larger `total_steps`.
+) -> Any:
+    """Continue a stopped run, sweep or comparison, or extend a run with a larger `total_steps`.
 
     An extension follows the schedules of a run of the new length. The run keeps its result until
     the extension has finished, and then keeps that policy as a snapshot.
@@ -88,8 +88,12 @@ def resume(
     """
     devices.set_up()
     code, folder = Code(trust), Folder(path)
-    folder.require_run()
     launch = launch_in(folder, progress, callback)
+    if folder.comparison.exists():
+        if settings:
+            raise UsageError("To add seeds or pairs, change the file and run jaxrl sweep again.")
+        return comparing.resume(launch, code)
+    folder.require_run()
     if folder.sweep.exists():
         if settings:
             raise UsageError("A sweep's settings cannot change once it has begun.")

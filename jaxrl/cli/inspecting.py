@@ -51,16 +51,33 @@ def check(environment: options.Environment, settings: options.Assignments = None
 @app.command()
 def report(
     sources: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps, or files of bench.")
+        list[Path],
+        typer.Argument(
+            metavar="DIR...", help="Runs, sweeps or a folder of them; or files of bench."
+        ),
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="By default in the first DIR.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help=".html, .pdf, .png, .svg, .csv or .tex; by default a page in DIR."
+        ),
     ] = None,
+    part: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="curves, scores, aggregates, profiles, improvement or seeds."
+        ),
+    ] = None,
+    reference: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="ENV = [LOW, HIGH], to normalise by.")
+    ] = None,
+    width: Annotated[float | None, typer.Option(metavar="INCHES", help="Of a figure.")] = None,
     trust: options.Trust = None,
 ) -> None:
-    """Write curves, statistics and an animation as one HTML file; or compare machines."""
+    """Write curves and statistics as a page, a figure or a table; or compare machines."""
     folder = sources[0].parent if sources[0].is_file() else sources[0]
-    print(jaxrl.report(*sources, out=out or folder / "report.html", trust=trust or ()))
+    out, trust = out or folder / "report.html", trust or []
+    print(jaxrl.report(*sources, out=out, part=part, reference=reference, width=width, trust=trust))
 
 
 @app.command()

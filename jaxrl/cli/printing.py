@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +13,17 @@ from jaxrl.agents import ALGORITHMS
 from jaxrl.config import presets, toml
 from jaxrl.engine import hosts
 from jaxrl.evaluation import statistics
-from jaxrl.storage import Run
-from jaxrl.sweeps.results import Sweep
+from jaxrl.reports import tables, words
+from jaxrl.reports.comparisons import comparisons
+from jaxrl.reports.standings import losses, standings
+from jaxrl.storage import Folder, Run
+from jaxrl.sweeps import comparing
+from jaxrl.sweeps.comparison import Comparison
+from jaxrl.sweeps.results import Sweep, Trial
 from jaxrl.sweeps.sweeping import Forecast
 from jaxrl.sweeps.tasks import in_words
 from jaxrl.training.launch import describe
+from jaxrl.training.plan import PlannedWave
 from jaxrl_envs import ENVIRONMENTS
 from jaxrl_envs.registry import LIBRARIES, find
 
@@ -44,8 +51,11 @@ def catalogue() -> None:
     print("Presets", table(rows, "  "), sep="\n")
 
 
-def results(run: Run, as_json: bool) -> None:
+def results(run: Run | Comparison, as_json: bool) -> None:
     if not hosts.is_primary():
+        return
+    if isinstance(run, Comparison):
+        _standings(run, as_json)
         return
     summary, returns = run.summary, run.returns
     if as_json:
@@ -72,8 +82,8 @@ def results(run: Run, as_json: bool) -> None:
     if len(returns) > 1 and not diverged.all():
         scores = np.where(diverged, floor, returns)
         print(
-            f"Return over {len(scores):,} members: mean {scores.mean():.5g}, median "
-            f"{np.median(scores):.5g}, lowest {scores.min():.5g}"
+            f"Return over {len(scores):,} members: {_score(scores)}, mean {scores.mean():.5g}, "
+            f"median {np.median(scores):.5g}, lowest {scores.min():.5g}"
         )
     if diverged.any():
         counted = "" if diverged.all() else f" Each counts as {floor:.5g}, the lowest return seen."
@@ -89,11 +99,22 @@ def results(run: Run, as_json: bool) -> None:
 
 def _ranking(sweep: Sweep) -> None:
     trials, tasks = sweep.trials, len(sweep.rankings)
-    header = ("rank", "trial", "members", "return", "std", "curve", "status", *trials[0].settings)
+    header = (
+        "rank",
+        "trial",
+        "members",
+        "iqm",
+        "mean",
+        "std",
+        "curve",
+        "status",
+        *trials[0].settings,
+    )
     listed = [trial for trial in trials if trial.rank <= max(_TRIALS_LISTED // tasks, 1)]
     rows = [
         (
             *(trial.rank, trial.number, _span(trial.members)),
+            _number(_trials_iqm(trial, sweep)),
             *map(_number, (trial.return_mean, trial.return_std, trial.curve_mean)),
             trial.status,
             *map(toml.spelled, trial.settings.values()),
@@ -104,7 +125,9 @@ def _ranking(sweep: Sweep) -> None:
     if tasks > 1:
         print(f"Ranks are within each of {tasks:,} tasks, set by {', '.join(trials[0].task)}.")
     diverged = sum(trial.status == "diverged" for trial in trials)
-    print(f"All {len(trials):,} trials ({diverged:,} diverged) are in {sweep.path / 'results.csv'}")
+    stopped = sum(trial.status == "stopped" for trial in trials)
+    fates = f"{stopped:,} stopped early, " * bool(stopped) + f"{diverged:,} diverged"
+    print(f"All {len(trials):,} trials ({fates}) are in {sweep.path / 'results.csv'}")
     if diverged == len(trials):
         print("Every trial diverged, so there is no winner.")
     for record in sweep.summary.get("winners") or filter(None, [sweep.summary["best"]]):
@@ -112,29 +135,112 @@ def _ranking(sweep: Sweep) -> None:
 
 
 def _winner(record: Mapping[str, Any], sweep: Sweep) -> None:
-    ends, diverged = record["return_interval"], record["diverged"]
-    interval = " (95% interval {:.5g} to {:.5g})".format(*ends) if ends else ""
+    folder, diverged = sweep.path / record.get("folder", "best"), record["diverged"]
+    run = sweep.finished_run(Folder(folder))
+    score = "no score"
+    if run and not np.isnan(run.returns).all():
+        (trial,) = (each for each in sweep.trials if each.number == record["trial"])
+        score = _score(np.nan_to_num(run.returns, nan=_floor(trial, sweep) if diverged else 0))
     task = f" with {in_words(record['task'])}," if record.get("task") else ""
-    counted = "count as the lowest return seen" if "task" in record else "are left out"
-    lost = f", of which {diverged} diverged and {counted}" if diverged else ""
+    lost = f", of which {diverged} diverged and count as the lowest return seen" * bool(diverged)
+    print(f"Trial {record['trial']}{task} on {len(record['seeds'])} fresh seeds{lost}: {score}")
+    print(f"Its settings, for train --config: {folder}.toml")
+
+
+def _score(returns: np.ndarray) -> str:
+    """As a report gives it."""
+    value, low, high = statistics.estimate(returns)
+    interval = "" if np.isnan(low) else f" (95% interval {low:.5g} to {high:.5g})"
+    return f"interquartile mean {value:.5g}{interval}"
+
+
+def _trials_iqm(trial: Trial, sweep: Sweep) -> float:
+    members = sweep.summary["members"][trial.members.start : trial.members.stop]
+    scores = [each["return_mean"] for each in members if each["status"] == "finished"]
+    if scores and (diverged := sum(each["status"] == "diverged" for each in members)):
+        scores += [_floor(trial, sweep)] * diverged
+    return statistics.estimate(scores).value if scores else np.nan
+
+
+def _floor(trial: Trial, sweep: Sweep) -> float:
+    """What a diverged seed counts as: the lowest return in its task, the winner's included."""
+    winners = [sweep.finished_run(w.folder) for w in sweep.winners if w.trial.task == trial.task]
+    again = [run.metrics["eval_return"] for run in winners if run]
+    return statistics.lowest_seen(sweep.lowest_return(trial.task), *again)
+
+
+def _standings(comparison: Comparison, as_json: bool) -> None:
+    found = comparisons([run for runs in comparison.runs.values() for run in runs])
+    result = standings(found, comparison.reference)
+    notes = losses(found) + result.notes
+    if as_json:
+        records = tables.records(found, result) | {"notes": notes, "path": str(comparison.path)}
+        print(json.dumps(records, indent=2))
+        return
+    print("Interquartile mean return over seeds (95% interval)")
     print(
-        f"Trial {record['trial']}{task} on {len(record['seeds'])} fresh seeds{lost}: "
-        f"{_number(record['return_mean']) or 'no score'}{interval}"
+        table(
+            [words.with_interval(x) if isinstance(x, statistics.Estimate) else x for x in row]
+            for row in tables.by_task(result)
+        )
     )
-    print(f"Its settings, for train --config: {sweep.path / record.get('folder', 'best')}.toml")
+    for note in notes:
+        print(note)
+    print(f"Saved in {comparison.path}. For more: jaxrl report {shlex.quote(str(comparison.path))}")
 
 
-def forecast(planned: Forecast, as_json: bool) -> None:
+def _pairs(planned: comparing.Forecast, as_json: bool) -> None:
+    pairs: list[dict[str, Any]] = [
+        {
+            "algorithm": each.pair.algorithm,
+            "environment": each.pair.environment,
+            "status": each.status,
+            "trials": each.spec.settings.trials if each.spec else 1,
+            "members": each.members,
+            "total_steps": each.config.run.total_steps,
+            "peak_bytes": max(map(_bytes, each.waves), default=0),
+            "folder": each.pair.name,
+        }
+        for each in planned.pairs
+    ]
+    members, peak = sum(x.members for x in planned.pairs), max(x["peak_bytes"] for x in pairs)
+    if as_json:
+        totals = {"members": members, "programs": planned.programs, "peak_bytes": peak}
+        print(json.dumps(totals | {"pairs": pairs}, indent=2))
+        return
+    header = ("algorithm", "environment", "status", "trials", "members", "steps", "memory")
+    rows = [
+        (
+            *list(x.values())[:5],
+            f"{x['total_steps']:,}",
+            decimal(x["peak_bytes"]) * bool(x["peak_bytes"]),
+        )
+        for x in pairs
+    ]
+    print(table([header, *rows]))
+    print(
+        f"{len(pairs):,} pairs, {members:,} members; programs of the new pairs: "
+        f"{planned.programs:,}; peak memory: {decimal(peak)}"
+    )
+
+
+def _bytes(wave: PlannedWave) -> int:
+    return wave.footprint.bytes * wave.layout.members * wave.layout.shards
+
+
+def forecast(planned: Forecast | comparing.Forecast, as_json: bool) -> None:
     if not hosts.is_primary():
+        return
+    if isinstance(planned, comparing.Forecast):
+        _pairs(planned, as_json)
         return
     spec, population, waves = planned
     seeds, groups = spec.base.run.seeds, list[dict[str, Any]]()
     for group in population.groups():
         own = [wave for wave in waves if wave.members.start in group]
-        layout, needs = own[0].layout, own[0].footprint
         trials = population.trials[group.start // seeds : group.stop // seeds]
         shared = {k: v for k, v in trials[0].items() if all(t[k] == v for t in trials)}
-        memory = needs.bytes * layout.members * layout.shards
+        memory = _bytes(own[0])
         groups.append(
             {"members": len(group), "waves": len(own), "wave_bytes": memory, "settings": shared}
         )

@@ -61,7 +61,7 @@ def pretrain(
 @on_hosts
 def sweep(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Settings and a [search] table, as TOML.")
+        Path, typer.Argument(metavar="FILE", help="Settings, with lists or a [search], as TOML.")
     ],
     settings: options.Assignments = None,
     out: options.Out = None,
@@ -71,7 +71,7 @@ def sweep(
     trust: options.Trust = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Search over settings, then train the best again on fresh seeds."""
+    """Search over settings, or compare algorithms across environments."""
     from jaxrl.cli import printing
 
     given = options.parse(settings, jaxrl.sweep)

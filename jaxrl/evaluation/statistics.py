@@ -34,7 +34,7 @@ def estimate(scores: ArrayLike) -> Estimate:
     clipped = max(count // 4 - int(count**0.5 / 2), 0)
     winsorised = np.clip(ordered, ordered[clipped], ordered[-1 - clipped])
     error = _standard_error(winsorised) * count / (count - 2 * (count // 4))
-    mean = scipy.stats.trim_mean(ordered, 0.25)
+    mean = ordered[count // 4 : count - count // 4].mean()
     return Estimate(*map(float, _around(mean, error, count - 2 * clipped)))
 
 
@@ -94,9 +94,17 @@ def probability_of_improvement(scores: ArrayLike, others: ArrayLike) -> Estimate
     more than a proportion of as many trials as the smaller side has seeds (van Dantzig 1951), so
     it gets that proportion's mid-p interval.
     """
-    wins = scipy.stats.mannwhitneyu(scores, others, method="asymptotic").statistic
-    sizes = np.size(scores), np.size(others)
-    value, trials = float(wins / np.prod(sizes)), min(sizes)
+    return chance_estimate(share_of_wins(scores, others), min(np.size(scores), np.size(others)))
+
+
+def share_of_wins(scores: ArrayLike, others: ArrayLike) -> float:
+    ordered = np.sort(others)
+    below, up_to = (np.searchsorted(ordered, scores, side) for side in ("left", "right"))
+    return float(np.mean(below + up_to) / (2 * len(ordered)))
+
+
+def chance_estimate(value: float, trials: int) -> Estimate:
+    """A proportion with its mid-p interval."""
 
     def low(hits: float) -> float:
         def excess(chance: float) -> float:
@@ -156,12 +164,16 @@ def _standard_error(scores: np.ndarray) -> np.ndarray:
 
 
 def _critical_value(count: int) -> float:
-    """Student's, which is for normal scores, widened to hold for the skewed ones that are usual.
+    return float(scipy.special.stdtrit(count - 1, 1 - _TAIL)) * allowance_for_skew(count)
+
+
+def allowance_for_skew(count: int) -> float:
+    """What widens Student's interval, which is for normal scores, to hold for the usual ones.
 
     A few seeds cannot show their own skew. The widening is the least that covers, in simulation, an
     exponential tail, half the seeds at a ceiling, and three seeds in ten failing.
     """
-    return float(scipy.special.stdtrit(count - 1, 1 - _TAIL)) * (1 + 4.5 / max(count - 2, 3.5))
+    return 1 + 4.5 / max(count - 2, 3.5)
 
 
 def _around(

@@ -3,24 +3,25 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from jaxrl.evaluation import statistics
-from jaxrl.reports.comparisons import Seed, Variant
+from jaxrl.evaluation.aggregates import MEASURES
+from jaxrl.reports import plots, words
+from jaxrl.reports.comparisons import Variant
+from jaxrl.reports.standings import Standings
+from jaxrl.reports.words import text as text
 
 # Okabe and Ito's colours, which stay distinct to colour-blind readers, with grey for their yellow.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#7f7f7f", "#000000")
 
 _MOST_LEVELS, _BINS = 8, 6  # a number with more distinct values than the first is put into bins
-_MOST_POINTS = 200  # along a curve
-_SEEDS_FOR_A_BAND = 4  # with fewer, a curve's interval fills the chart
 
 
 class Effect(NamedTuple):
@@ -29,57 +30,38 @@ class Effect(NamedTuple):
     chart: str
 
 
-def curves(variants: Sequence[Variant], against: str, quantity: str = "greedy return") -> str:
-    """The mean evaluation against `steps` or `seconds`, with its interval."""
+def curves(
+    variants: Sequence[Variant],
+    against: str,
+    quantity: str = "greedy return",
+    colours: Sequence[str] = COLOURS,
+) -> str:
     figure, axes = _figure(5.4, 3.3)
-    seen: list[float] = []
-    for variant, colour in zip(variants, COLOURS, strict=False):
-        seeds = list(variant.seeds.values())
-        at = max((getattr(seed, against) for seed in seeds), key=len, default=np.empty(0))
-        if not at.size:
-            continue
-        if against == "seconds":  # each seed has times of its own; go as far as all that finished
-            ends = [s.seconds[-1] for s in seeds if s.seconds.size and not np.isnan(s.score)]
-            at = at * np.median(ends or at[-1]) / at[-1]
-        at = at[np.unique(np.linspace(0, len(at) - 1, _MOST_POINTS).round().astype(int))]
-        lines = [_curve_at(at, seed, against, variant.floor) for seed in seeds]
-        mean, low, high = statistics.mean_with_interval(np.array(lines))
-        seen += [np.min(lines), np.max(lines)]
-        axes.plot(at, mean, color=colour, marker="o" if len(at) < 3 else "", linewidth=1.6)
-        if len(seeds) >= _SEEDS_FOR_A_BAND:
-            alpha = 0.25 / len(variants) ** 0.6
-            axes.fill_between(at, low, high, color=colour, alpha=alpha, linewidth=0)
-    label = "environment steps" if against == "steps" else "seconds of training"
-    axes.set_ylabel(quantity, parse_math=False)
-    axes.set(xlabel=label, xlim=(0, None), ylim=_around(seen))
-    if against == "steps":
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    plots.curves(axes, variants, against, [{"color": each, "linewidth": 1.6} for each in colours])
+    axes.set_ylabel(words.printable(quantity), parse_math=False)
+    axes.set_xlabel("environment steps" if against == "steps" else "seconds of training")
     return svg_url(figure)
 
 
-def _curve_at(at: np.ndarray, seed: Seed, against: str, floor: float) -> np.ndarray:
-    if not seed.returns.size:
-        return np.full(len(at), floor)
-    beyond = floor if np.isnan(seed.score) else None
-    return np.interp(at, getattr(seed, against), seed.returns, right=beyond)
-
-
-def intervals(variants: Sequence[Variant]) -> str:
-    """Each one's interquartile mean and its interval, over its seeds' scores."""
+def intervals(variants: Sequence[Variant], colours: Sequence[str] = COLOURS) -> str:
     figure, axes = _figure(9, 0.9 + 0.32 * len(variants))
-    for row, (variant, colour) in enumerate(zip(variants, COLOURS, strict=False)):
-        scores = np.sort(variant.scores)
-        shown = scores[np.unique(np.linspace(0, len(scores) - 1, _MOST_POINTS).astype(int))]
-        value, low, high = variant.iqm
-        axes.plot(
-            [low, high], [row, row], color=colour, linewidth=9, alpha=0.35, solid_capstyle="butt"
-        )
-        axes.plot(shown, np.full(len(shown), row), ".", color=colour, markersize=4, alpha=0.7)
-        axes.plot(value, row, "|", color=colour, markersize=15, markeredgewidth=2.5)
-    axes.set_yticks(range(len(variants)), [_short(c.name, 36) for c in variants], parse_math=False)
-    axes.set(xlabel="final return", ylim=(len(variants) - 0.5, -0.5))
-    axes.set_xlim(_around([score for each in variants for score in each.scores]))
+    plots.scores(axes, variants, colours)
+    plots.name_rows(axes, [words.short(each.name, 36) for each in variants])
+    axes.set_xlabel("final return")
     return svg_url(figure)
+
+
+def across_tasks(standings: Standings, colours: Mapping[str, str]) -> dict[str, str]:
+    """For the algorithms that have a colour."""
+    figure = Figure(figsize=(10.5, 1.0 + 0.32 * len(colours)), layout="constrained")
+    panels = figure.subplots(1, len(MEASURES), sharey=True)
+    for axes, measure in zip(panels, MEASURES, strict=True):
+        plots.aggregate(tidied(axes), standings, measure, colours)
+        axes.set_title(measure, fontsize="medium")
+    plots.name_rows(panels[0], [words.short(name, 36) for name in colours])
+    profiles, axes = _figure(5.4, 3.3)
+    plots.profiles(axes, standings, {name: {"color": each} for name, each in colours.items()})
+    return {"aggregates": svg_url(figure), "profiles": svg_url(profiles)}
 
 
 def effect(setting: str, variants: Sequence[Variant]) -> Effect:
@@ -99,7 +81,7 @@ def effect(setting: str, variants: Sequence[Variant]) -> Effect:
         level = np.array([levels.index(value) for value in values])
         x = level + np.random.default_rng(0).uniform(-0.18, 0.18, len(level))
         centres = {index: index for index in range(len(levels))}
-        labels = [_short(text(value), 14) for value in levels]
+        labels = [words.short(text(value), 14) for value in levels]
         crowded = sum(map(len, labels)) > 28
         axes.set_xticks(range(len(levels)), labels, parse_math=False, rotation=40 * crowded)
     axes.scatter(x, means, 12, COLOURS[0], alpha=0.45, linewidths=0, rasterized=len(x) > 500)
@@ -129,26 +111,6 @@ def _share(setting: str, variants: Sequence[Variant]) -> float:
     if all(isinstance(value, float) for value in values) and 2 * len(levels) > len(values) > 2:
         return statistics.share_along(means, np.array(values))
     return statistics.explained_share(means, level)
-
-
-def text(value: Any) -> str:
-    if isinstance(value, float):
-        return (
-            "" if np.isnan(value) else format(value, ".0f" if 1e5 <= abs(value) < 1e15 else ".5g")
-        )
-    return str(value)
-
-
-def _around(scores: Sequence[float]) -> tuple[float, float]:
-    """An axis's limits. The interval of a few seeds is so wide that it would flatten the rest."""
-    scores = [score for score in scores if np.isfinite(score)]
-    low, high = min(scores, default=0), max(scores, default=0)
-    margin = 0.15 * (high - low) or 1
-    return low - margin, high + margin
-
-
-def _short(label: str, length: int) -> str:
-    return label if len(label) <= length else label[: length - 1] + "…"
 
 
 def _figure(width: float, height: float) -> tuple[Figure, Axes]:

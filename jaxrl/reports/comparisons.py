@@ -11,8 +11,10 @@ from jaxrl.agents import ALGORITHMS
 from jaxrl.config import toml
 from jaxrl.config.settings import RunSettings
 from jaxrl.evaluation import statistics
+from jaxrl.reports import sources, words
 from jaxrl.storage import Run
 from jaxrl.storage.metrics import measures_in
+from jaxrl.sweeps.pairs import Pair, rank_across
 from jaxrl.sweeps.results import Sweep, spelled
 from jaxrl.sweeps.tasks import task_of
 from jaxrl_envs import ENVIRONMENTS, UsageError
@@ -40,13 +42,27 @@ class Seed(NamedTuple):
 
 @dataclasses.dataclass
 class Variant:
-    name: str
+    name: str  # says where it is stored
+    algorithm: str  # as a comparison lists it, or else as its settings do
     settings: dict[str, Any]
     seeds: dict[int, Seed]  # by seed, so that a repeated run is not counted twice
     task: dict[str, Any]  # all that decides what a score means
     code: Hashable  # the versions of what trained it
     is_retrial: bool = False  # a sweep's winner, on fresh seeds
+    is_entered: bool = True  # unlike a trial whose search has its winner stand for it
+    order: tuple[int, int] = (0, 0)  # as its run was given, and its place in that
+    environment: str = ""  # named as the algorithm is
+    # The rest are known once it has met its rivals.
     floor: float = np.nan  # the score given to a diverged seed
+    task_name: str = ""
+    marks: dict[str, Any] = dataclasses.field(default_factory=dict)  # where its like differ from it
+    code_mark: str = ""
+    entrant: str = ""  # its name across tasks, if it is entered
+
+    def label(self, with_algorithm: bool = True) -> str:
+        """For a legend: what tells it from its rivals."""
+        parts = [self.algorithm] * (with_algorithm or not self.marks) + words.settings(self.marks)
+        return ", ".join(parts + ["fresh seeds"] * self.is_retrial) + self.code_mark
 
     @property
     def diverged(self) -> int:
@@ -80,7 +96,7 @@ class Variant:
         return float(curves.mean()) if curves.size else self.floor
 
 
-class Comparison(NamedTuple):
+class TaskComparison(NamedTuple):
     """The variants in one task, best first; or those that each have a task to themselves."""
 
     environment: str
@@ -89,55 +105,106 @@ class Comparison(NamedTuple):
     varied: list[str]  # the settings in which they differ
     is_ranked: bool
     unfinished: int  # members left out, in the whole environment
+    stopped: int  # likewise, members that their search stopped early
+
+    @property
+    def title(self) -> str:
+        return ", ".join([self.environment, *words.settings(self.task)])
 
 
-def comparisons(runs: Sequence[Run]) -> list[Comparison]:
-    by_environment = _grouped(runs, lambda run: run.config["environment"])
-    return [comparison for found in by_environment for comparison in _comparisons(found)]
+def comparisons(runs: Sequence[Run]) -> list[TaskComparison]:
+    pairs = sources.pairs_of(runs)
+    across = [name for run in runs if isinstance(run, Sweep) for name in run.settings.rank_across]
+    across += [name for pair in pairs.values() for name in rank_across(pair)]
+
+    def environment(run: Run) -> str:
+        return pairs[run].environment if run in pairs else str(run.config["environment"])
+
+    found: list[TaskComparison] = []
+    places = {run: place for place, run in enumerate(runs)}
+    for together in grouped(runs, lambda run: environment(run).lower()):
+        variants = [
+            dataclasses.replace(each, environment=environment(together[0]), order=(places[run], n))
+            for run in together
+            for n, each in enumerate(_variants(run, pairs.get(run), len(together) > 1, across))
+            if each.seeds
+        ]
+        statuses = [member["status"] for run in together for member in run.summary["members"]]
+        found += _comparisons(_pooled(variants), statuses)
+    if not found:
+        raise UsageError("No member has finished. Run jaxrl resume first.")
+    _name_entrants([each for comparison in found for each in comparison.variants])
+    return found
 
 
-def _comparisons(runs: Sequence[Run]) -> Iterator[Comparison]:
-    environment, variants = str(runs[0].config["environment"]), _pooled(runs)
-    if not variants:
-        raise UsageError(f"No member has finished on {environment}. Run jaxrl resume first.")
-    differing = _varied([each.task for each in variants])
-    tasks = _grouped(variants, lambda each: tuple(each.task.get(name) for name in differing))
+def _comparisons(variants: list[Variant], statuses: list[str]) -> Iterator[TaskComparison]:
+    differing = varied_in([each.task for each in variants])
+    tasks = grouped(variants, lambda each: tuple(each.task.get(name) for name in differing))
     for rivals in tasks:
         _rank(rivals)
+        _label(rivals, {name: rivals[0].task[name] for name in differing if name in rivals[0].task})
     contested = [rivals for rivals in tasks if sum(not each.is_retrial for each in rivals) > 1]
     others = [rivals for rivals in tasks if not any(rivals is r for r in contested[:_MOST_TASKS])]
-    statuses = [member["status"] for run in runs for member in run.summary["members"]]
     for groups in [*([rivals] for rivals in contested[:_MOST_TASKS]), others]:
         if together := [each for rivals in groups for each in rivals]:
             task = together[0].task if len(groups) == 1 else {}
-            yield Comparison(
-                environment,
+            yield TaskComparison(
+                together[0].environment,
                 {name: task[name] for name in differing if name in task},
                 together,
-                _varied([each.settings for each in together]),
+                varied_in([each.settings for each in together]),
                 len(groups) == 1,
                 statuses.count("unfinished"),
+                statuses.count("stopped"),
             )
 
 
-def _pooled(runs: Sequence[Run]) -> list[Variant]:
+def _pooled(found: list[Variant]) -> list[Variant]:
     """Runs are one variant if they have the same settings, task and code."""
-    across = [name for run in runs if isinstance(run, Sweep) for name in run.settings.rank_across]
-    found = [each for run in runs for each in _variants(run, len(runs) > 1, across) if each.seeds]
+
+    def likeness(each: Variant) -> Hashable:
+        return each.algorithm, frozenset(each.settings.items()), each.code, each.is_retrial
+
     pooled = [
         dataclasses.replace(
             same[0],
-            name=" + ".join(each.name for each in same),
+            name=" + ".join(dict.fromkeys(each.name for each in same)),
             seeds={seed: each.seeds[seed] for each in reversed(same) for seed in each.seeds},
+            is_entered=any(each.is_entered for each in same),
         )
-        for same in _grouped(found, lambda c: (frozenset(c.settings.items()), c.code, c.is_retrial))
+        for same in grouped(found, likeness)
     ]
-    for of_algorithm in _grouped(pooled, lambda each: each.settings["algorithm"]):
-        codes = _grouped(of_algorithm, lambda each: each.code)
+    for of_algorithm in grouped(pooled, lambda each: each.algorithm):
+        codes = grouped(of_algorithm, lambda each: each.code)
         for number, of_code in enumerate(codes if len(codes) > 1 else (), 1):
             for each in of_code:
-                each.name += f" (code {number})"
+                each.code_mark = f" (code {number})"
+                each.name += each.code_mark
     return pooled
+
+
+def _label(rivals: list[Variant], task: dict[str, Any]) -> None:
+    """An algorithm's variants are told apart by their settings, and algorithms by their names."""
+    for same in grouped(rivals, lambda each: each.algorithm):
+        varied = varied_in([each.settings for each in same])
+        for each in same:
+            each.task_name = ", ".join([each.environment, *words.settings(task)])
+            each.marks = {name: each.settings[name] for name in varied if name in each.settings}
+
+
+def _name_entrants(variants: list[Variant]) -> None:
+    """Across tasks, only those settings tell entrants apart that differ within some task."""
+    entered = [each for each in variants if each.is_entered]
+    for same in grouped(entered, lambda each: (each.algorithm, each.is_retrial)):
+        tasks = grouped(same, lambda each: each.task_name)
+        varied = [name for rivals in tasks for name in varied_in([v.settings for v in rivals])]
+        has_namesakes = any(
+            each.algorithm == same[0].algorithm and not each.is_retrial for each in entered
+        )
+        for each in same:
+            marks = words.settings({name: each.settings.get(name) for name in varied})
+            marks += ["tuned"] * (each.is_retrial and has_namesakes)
+            each.entrant = ", ".join([each.algorithm, *marks]) + each.code_mark
 
 
 def _rank(rivals: list[Variant]) -> None:
@@ -148,14 +215,14 @@ def _rank(rivals: list[Variant]) -> None:
     rivals.sort(key=lambda each: (-each.iqm.value, -each.scores.mean(), -each.curve_mean))
 
 
-def _grouped(things: Iterable[_Thing], key: Callable[[_Thing], Hashable]) -> list[list[_Thing]]:
+def grouped(things: Iterable[_Thing], key: Callable[[_Thing], Hashable]) -> list[list[_Thing]]:
     groups: dict[Hashable, list[_Thing]] = {}
     for thing in things:
         groups.setdefault(key(thing), []).append(thing)
     return list(groups.values())
 
 
-def _varied(documents: Sequence[dict[str, Any]]) -> list[str]:
+def varied_in(documents: Sequence[dict[str, Any]]) -> list[str]:
     """A missing setting is another algorithm's. A missing parameter is a value of its own."""
     return [
         name
@@ -164,20 +231,25 @@ def _varied(documents: Sequence[dict[str, Any]]) -> list[str]:
     ]
 
 
-def _variants(run: Run, prefixed: bool, rank_across: Sequence[str]) -> Iterator[Variant]:
-    population, seeds, name = run.population, _seeds(run), run.path.resolve().name
+def _variants(
+    run: Run, pair: Pair | None, prefixed: bool, across: Sequence[str]
+) -> Iterator[Variant]:
+    population, seeds = run.population, _seeds(run)
+    name = pair.algorithm if pair else run.path.resolve().name
+    algorithm = pair.algorithm if pair else str(run.config["algorithm"])
     count, version = population.base.run.seeds, run.summary["environment_version"]
-    code, defaults = run.code_versions, _defaults(run.config)
+    code, defaults = (version, run.code_versions), _defaults(run.config)
+    is_entered = not (isinstance(run, Sweep) and run.settings.final_seeds)
     for trial in range(len(population.trials)):
         label = f"{name}: " * prefixed + f"trial {trial}" if isinstance(run, Sweep) else name
         members = [m for m in range(trial * count, (trial + 1) * count) if m in seeds]
         settings = _flat(toml.merged(defaults, population.config(trial * count).document))
-        task = task_of(settings, run.config, rank_across) | {"version": version}
+        task = task_of(settings, run.config, across) | {"version": version}
         own = {population.seed(member): seeds[member] for member in members}
-        yield Variant(label, settings, own, task, (version, code))
+        yield Variant(label, algorithm, settings, own, task, code, is_entered=is_entered)
     for won, folder in run.winners if isinstance(run, Sweep) else ():
         if retrial := run.finished_run(folder):
-            (again,) = _variants(retrial, False, rank_across)
+            (again,) = _variants(retrial, pair, False, across)
             label = f"{name}: " * prefixed + f"trial {won.number}, fresh seeds"
             yield dataclasses.replace(again, name=label, is_retrial=True)
 
@@ -211,7 +283,7 @@ def _flat(document: toml.Document) -> dict[str, Any]:
 
 
 def _seeds(run: Run) -> dict[int, Seed]:
-    """The members that have ended."""
+    """The members that have trained to the end, or diverged."""
     columns, members = run.metrics, run.summary["members"]
     rows = np.flatnonzero(np.isfinite(columns["eval_return"]))
     rows = rows[np.argsort(columns["member"][rows], kind="stable")]
@@ -226,5 +298,5 @@ def _seeds(run: Run) -> dict[int, Seed]:
     return {
         member: seed(member, score, own)
         for member, (score, own) in enumerate(zip(run.returns, each, strict=True))
-        if members[member]["status"] != "unfinished"
+        if members[member]["status"] in ("finished", "diverged")
     }

@@ -7,33 +7,42 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from jaxrl.evaluation import statistics
-from jaxrl.reports import charts
-from jaxrl.reports.comparisons import Comparison, Seed, Variant, comparisons
-from jaxrl.storage import Run
+from jaxrl.evaluation import aggregates, statistics
+from jaxrl.reports import charts, plots, sources, words
+from jaxrl.reports.comparisons import Seed, TaskComparison, Variant, comparisons, grouped
+from jaxrl.reports.standings import Standings, standings
+from jaxrl.storage import Folder, Run
+from jaxrl.sweeps.comparison import Comparison
+from jaxrl.sweeps.pairs import Reference, code_names
 from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError
 
 _MOST_EFFECTS = _MOST_MEASURES = 12
+_MOST_TITLES = 3
 
 
-def html(runs: Sequence[Run], animate: Callable[[Seed], bytes]) -> str:
+def html(runs: Sequence[Run], animate: Callable[[Seed], bytes], reference: Reference) -> str:
     found = comparisons(runs)
-    firsts = {
-        comparison.environment: comparison for comparison in reversed(found)
-    }  # each animation compiles
+    firsts = {each.environment: each for each in reversed(found)}  # each animation compiles
+    table = standings(found, reference)
+    colours = plots.assigned(table, charts.COLOURS)
+    titles = list(dict.fromkeys(run.population.title for run in runs))
+    if len(titles) > _MOST_TITLES:
+        environments = dict.fromkeys(each.environment for each in found)
+        algorithms = dict.fromkeys(each.algorithm for task in found for each in task.variants)
+        titles = [f"{', '.join(algorithms)} on {', '.join(environments)}"]
+    parents = sources.parents_of(runs).values()
     return filled(
         "report.html",
-        title=", ".join(dict.fromkeys(run.population.title for run in runs)),
+        title=", ".join(titles),
+        standings=table,
+        across=_across(table, colours) if table.scales else None,
         sections=[
-            _section(comparison)
-            | (
-                _animation(comparison, animate)
-                if comparison is firsts[comparison.environment]
-                else {}
-            )
-            for comparison in found
+            _section(each, colours)
+            | (_animation(each, animate) if each is firsts[each.environment] else {})
+            for each in found
         ],
+        parents=[_parent(each) for each in parents],
         sources=[_source(run) for run in runs],
     )
 
@@ -41,11 +50,15 @@ def html(runs: Sequence[Run], animate: Callable[[Seed], bytes]) -> str:
 def filled(template: str, **values: Any) -> str:
     loader = jinja2.PackageLoader("jaxrl.reports", "")
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    pages.filters["text"] = charts.text
+    pages.filters |= {
+        "text": words.text,
+        "settings": words.settings,
+        "with_interval": words.with_interval,
+    }
     return pages.get_template(template).render(colours=charts.COLOURS, **values)
 
 
-def _leader(comparison: Comparison) -> Variant:
+def _leader(comparison: TaskComparison) -> Variant:
     """A trial's own score helped to choose it, so it does not lead if it was tried again."""
     unbiased = (
         c for c in comparison.variants if not isinstance(next(iter(c.seeds.values())).run, Sweep)
@@ -53,7 +66,7 @@ def _leader(comparison: Comparison) -> Variant:
     return next(unbiased, comparison.variants[0])
 
 
-def _animation(comparison: Comparison, animate: Callable[[Seed], bytes]) -> dict[str, Any]:
+def _animation(comparison: TaskComparison, animate: Callable[[Seed], bytes]) -> dict[str, Any]:
     seed = max(
         _leader(comparison).seeds.values(), key=lambda s: np.nan_to_num(s.score, nan=-np.inf)
     )
@@ -63,22 +76,35 @@ def _animation(comparison: Comparison, animate: Callable[[Seed], bytes]) -> dict
         return {"no_animation": str(error)}
 
 
-def _section(comparison: Comparison) -> dict[str, Any]:
-    retrials = [each for each in comparison.variants if each.is_retrial]
+def _across(table: Standings, colours: dict[str, str]) -> dict[str, Any]:
+    return charts.across_tasks(table, colours) | {
+        "colours": colours,
+        "measures": {measure: table.estimates(measure) for measure in aggregates.MEASURES},
+        "chances": [[None if a == b else table.chance(a, b) for b in colours] for a in colours],
+    }
+
+
+def _section(comparison: TaskComparison, across: dict[str, str]) -> dict[str, Any]:
+    """An algorithm keeps the colour that it has across tasks."""
     searched = [each for each in comparison.variants if not each.is_retrial]
-    shown = (retrials + searched)[: len(charts.COLOURS)]
-    effects = [charts.effect(setting, searched) for setting in comparison.varied[:_MOST_EFFECTS]]
+    shown = plots.leading(comparison.variants, len(charts.COLOURS))
+    own = [across.get(each.entrant) if comparison.is_ranked else None for each in shown]
+    spare = (colour for colour in charts.COLOURS if colour not in own)
+    colours = [colour or next(spare) for colour in own]
+    varying = _varying(comparison, searched)
+    effects = [charts.effect(*each) for each in list(varying.items())[:_MOST_EFFECTS]]
     names = (name for each in shown for seed in each.seeds.values() for name in seed.measures)
     return {
         "measures": {
-            name: charts.curves([each.measured(name) for each in shown], "steps", name)
+            name: charts.curves([each.measured(name) for each in shown], "steps", name, colours)
             for name in list(dict.fromkeys(names))[:_MOST_MEASURES]
         },
         "comparison": comparison,
         "leader": _leader(comparison),
         "shown": shown,
-        "curves": {against: charts.curves(shown, against) for against in ("steps", "seconds")},
-        "intervals": charts.intervals(shown),
+        "colours": colours,
+        "curves": {x: charts.curves(shown, x, colours=colours) for x in ("steps", "seconds")},
+        "intervals": charts.intervals(shown, colours),
         "chances": [
             [
                 None if a is b else statistics.probability_of_improvement(a.scores, b.scores)
@@ -88,7 +114,37 @@ def _section(comparison: Comparison) -> dict[str, Any]:
             if comparison.is_ranked
         ],
         "effects": sorted(effects, key=lambda effect: -np.nan_to_num(effect.share)),
+        "varying": len(varying),
         "diverged": sum(each.diverged for each in comparison.variants),
+    }
+
+
+def _varying(comparison: TaskComparison, searched: list[Variant]) -> dict[str, list[Variant]]:
+    """For each setting, the variants of those algorithms in which it varies.
+
+    Where it differs only between algorithms, its effect cannot be told from theirs.
+    """
+    algorithms = grouped(searched, lambda each: each.algorithm)
+    found = {
+        name: [
+            each
+            for same in algorithms
+            if len({each.settings.get(name) for each in same}) > 1
+            for each in same
+        ]
+        for name in comparison.varied
+    }
+    return {name: variants for name, variants in found.items() if variants}
+
+
+def _parent(comparison: Comparison) -> dict[str, Any]:
+    file = Folder(comparison.path).comparison
+    trust = [word for name in code_names(comparison.pairs) for word in ("--trust", name)]
+    return {
+        "name": comparison.path.name,
+        "command": shlex.join(["jaxrl", "sweep", str(file), *trust]),
+        "file_text": file.read_text("utf-8-sig"),
+        "unfinished": [str(pair) for pair in comparison.unfinished],
     }
 
 

@@ -59,6 +59,7 @@ class Folder:
     encoder: Path = _file(encoders.FILE_NAME)
     sweep: Path = _file("sweep.toml")
     trials: Path = _file("trials.jsonl")
+    comparison: Path = _file("comparison.toml")  # of a folder that holds a run for each pair
 
     def __init__(self, path: Path | str) -> None:
         self.path = files.local_path(path)
@@ -149,6 +150,8 @@ class Folder:
     def require_run(self) -> None:
         if not self.config.is_file():
             reason = "has no config.toml" if self.path.is_dir() else "is not a folder"
+            if self.comparison.exists():
+                reason = "is a comparison. Name the folder of one of its pairs"
             raise UsageError(f"{self.path} is not a run: it {reason}.")
         if self.summary.exists():
             self.read_summary()
