@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 QUICK = ["environments.md", "extending.md", "export.md", "jobs.md", "settings.md", "spaces.md"]
-QUICK += ["on_policy.md"]
+QUICK += ["on_policy.md", "comparisons.md", "reports.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md", "libraries.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
 LONG += ["tutorial.md", "migrating.md", "sweeps.md", "host.md"]

@@ -90,10 +90,8 @@ def _on_runs(
     if kind in _TABLES:
         files.write_text(file, (tables.csv if kind == ".csv" else tables.tex)(found, table, part))
     else:
-        figures.write(file, found, table, part, width)
-        for note in (
-            losses(found) + table.notes
-        ):  # they belong in the caption, which is the author's to write
+        notes = figures.write(file, found, table, part, width) + losses(found) + table.notes
+        for note in notes:  # they belong in the caption, which is the author's to write
             Display().say(note)
 
 

@@ -155,7 +155,7 @@ def _score(returns: np.ndarray) -> str:
 
 
 def _trials_iqm(trial: Trial, sweep: Sweep) -> float:
-    members = sweep.summary["members"][trial.members.start : trial.members.stop]
+    members = [sweep.summary["members"][member] for member in trial.members]
     scores = [each["return_mean"] for each in members if each["status"] == "finished"]
     if scores and (diverged := sum(each["status"] == "diverged" for each in members)):
         scores += [_floor(trial, sweep)] * diverged

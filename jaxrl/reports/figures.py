@@ -3,11 +3,12 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
@@ -58,6 +59,7 @@ class _Content(NamedTuple):
     panels: dict[str, dict[str, Variant]]
     styles: dict[str, Style]
     standings: Standings
+    is_cut: bool  # there are more lines than styles
 
     @property
     def colours(self) -> dict[str, str]:
@@ -77,7 +79,8 @@ def write(
     standings: Standings,
     part: str | None,
     width: float | None,
-) -> None:
+) -> list[str]:
+    """It gives notes on what the figure leaves out."""
     if part is not None and part not in _PARTS:
         raise unknown("part of a figure", part, _PARTS)
     if part in ("aggregates", "profiles", "improvement"):
@@ -98,6 +101,7 @@ def write(
         with files.replacing(file) as picture:
             kind = file.suffix.lower()[1:]
             figure.savefig(picture, format=kind, metadata=_UNDATED.get(kind))
+    return [f"Only the best {len(_STYLES)} are drawn."] * content.is_cut
 
 
 def _content(found: Sequence[TaskComparison], standings: Standings) -> _Content:
@@ -123,13 +127,15 @@ def _content(found: Sequence[TaskComparison], standings: Standings) -> _Content:
     }
     if len(shown) > _MOST_PANELS:
         raise UsageError(f"A figure holds at most {_MOST_PANELS} tasks, not {len(shown):,}.")
-    return _Content({task: lines for task, lines in shown.items() if lines}, styles, standings)
+    is_cut = len({name for rivals in panels.values() for name in rivals}) > len(_STYLES)
+    return _Content({task: x for task, x in shown.items() if x}, styles, standings, is_cut)
 
 
 def _legend(content: _Content, width: float) -> _Strip:
     labels = [_wrapped(name, width - 0.6) for name in content.styles]
-    longest = max(len(line) for label in labels for line in label.splitlines())
-    rows = math.ceil(len(labels) / max(int(width / (longest / _LETTERS_PER_INCH + 0.5)), 1))
+    widths = [max(map(len, each.splitlines())) / _LETTERS_PER_INCH + 0.5 for each in labels]
+    fitting = np.searchsorted(np.cumsum(sorted(widths, reverse=True)), width)
+    rows = math.ceil(len(labels) / max(int(fitting), 1))
     columns = math.ceil(len(labels) / rows)
     lines = sum(sorted((label.count("\n") + 1 for label in labels), reverse=True)[:rows])
 
@@ -198,7 +204,7 @@ def _profiles(content: _Content, width: float) -> _Strip:
 
 def _improvement(content: _Content, width: float) -> _Strip:
     matches = list(itertools.combinations(content.styles, 2))
-    names = [_match(*each, 0.5 * width) for each in matches]
+    names = [_wrapped(f"{name} > {other}", 0.5 * width) for name, other in matches]
 
     def draw(figure: SubFigure) -> None:
         _chances(tidied(figure.add_subplot()), content, matches, names)
@@ -246,17 +252,13 @@ def _chances(
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _match(name: str, other: str, inches: float) -> str:
-    return _wrapped(f"{name} > {other}", inches)
-
-
 def _grid(panels: int, width: float) -> tuple[int, int]:
     """The fewest rows, evenly filled."""
     rows = math.ceil(panels / max(int(width / _PANEL + 0.2), 1))
     return rows, math.ceil(panels / rows)
 
 
-def _panels(figure: SubFigure, titles: Any, columns: int, width: float) -> list[Axes]:
+def _panels(figure: SubFigure, titles: Collection[str], columns: int, width: float) -> list[Axes]:
     grid = figure.add_gridspec(math.ceil(len(titles) / columns), columns)
     panels = [tidied(figure.add_subplot(grid[place])) for place in range(len(titles))]
     for axes, title in zip(panels, titles, strict=True):

@@ -18,7 +18,6 @@ from jaxrl.sweeps.results import Sweep
 from jaxrl_envs import UsageError
 
 _MOST_EFFECTS = _MOST_MEASURES = 12
-_MOST_TITLES = 3
 
 
 def html(runs: Sequence[Run], animate: Callable[[Seed], bytes], reference: Reference) -> str:
@@ -26,15 +25,10 @@ def html(runs: Sequence[Run], animate: Callable[[Seed], bytes], reference: Refer
     firsts = {each.environment: each for each in reversed(found)}  # each animation compiles
     table = standings(found, reference)
     colours = plots.assigned(table, charts.COLOURS)
-    titles = list(dict.fromkeys(run.population.title for run in runs))
-    if len(titles) > _MOST_TITLES:
-        environments = dict.fromkeys(each.environment for each in found)
-        algorithms = dict.fromkeys(each.algorithm for task in found for each in task.variants)
-        titles = [f"{', '.join(algorithms)} on {', '.join(environments)}"]
     parents = sources.parents_of(runs).values()
     return filled(
         "report.html",
-        title=", ".join(titles),
+        title=_title(found),
         standings=table,
         across=_across(table, colours) if table.scales else None,
         sections=[
@@ -74,6 +68,13 @@ def _animation(comparison: TaskComparison, animate: Callable[[Seed], bytes]) -> 
         return {"best_seed": seed, "animation": charts.data_url("image/gif", animate(seed))}
     except UsageError as error:
         return {"no_animation": str(error)}
+
+
+def _title(found: Sequence[TaskComparison]) -> str:
+    variants = sorted((v for each in found for v in each.variants), key=lambda each: each.order)
+    algorithms = list(dict.fromkeys(each.algorithm for each in variants))
+    environments = list(dict.fromkeys(each.environment for each in variants))
+    return f"{words.listed(algorithms)} on {words.listed(environments)}"
 
 
 def _across(table: Standings, colours: dict[str, str]) -> dict[str, Any]:

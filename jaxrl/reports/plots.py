@@ -46,11 +46,12 @@ def curves(axes: Axes, variants: Sequence[Variant], against: str, styles: Sequen
         at = at[np.unique(np.linspace(0, len(at) - 1, _MOST_POINTS).round().astype(int))]
         lines = [_curve_at(at, seed, against, variant.floor) for seed in seeds]
         mean, low, high = statistics.mean_with_interval(np.array(lines))
-        seen += [np.min(lines), np.max(lines)]
+        seen += [mean.min(), mean.max()]
         axes.plot(at, mean, marker="o" if len(at) < 3 else "", **style)
         if len(seeds) >= _SEEDS_FOR_A_BAND:  # it closes where the seeds tie
             low, high = (np.where(np.isnan(end), mean, end) for end in (low, high))
             _band(axes, at, low, high, style, len(variants))
+            seen += [max(low.min(), np.min(lines)), min(high.max(), np.max(lines))]
     axes.set(xlim=(0, None), ylim=_around(seen))
     if against == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -65,7 +66,8 @@ def scores(
         shown = ordered[np.unique(np.linspace(0, len(ordered) - 1, _MOST_POINTS).astype(int))]
         bar(axes, row, variant.iqm, colour)
         axes.plot(shown, np.full(len(shown), row), ".", color=colour, ms=0.4 * _em(), alpha=0.7)
-    axes.set_xlim(_around([score for each in variants for score in each.scores]))
+    ends = [end for each in variants if len(each.seeds) > _SEEDS_FOR_A_BAND for end in each.iqm]
+    axes.set_xlim(_around([*ends, *(score for each in variants for score in each.scores)]))
 
 
 def aggregate(axes: Axes, standings: Standings, measure: str, colours: Mapping[str, str]) -> None:
@@ -82,7 +84,7 @@ def profiles(axes: Axes, standings: Standings, styles: Mapping[str, Style]) -> N
         share, low, high = aggregates.profile(standings.scores[name], at)
         axes.plot(at, share, **style)
         _band(axes, at, low, high, style, len(styles))
-    axes.set(xlabel="normalised score τ", ylabel="share of seeds above τ")
+    axes.set(xlabel="normalised score τ", ylabel="share above τ")
     axes.set(xlim=(at[0], at[-1]), ylim=(-0.02, 1.02))
 
 
@@ -121,5 +123,5 @@ def _around(values: Sequence[float]) -> tuple[float, float]:
     """An axis's limits. The interval of a few seeds is so wide that it would flatten the rest."""
     values = [value for value in values if np.isfinite(value)]
     low, high = min(values, default=0), max(values, default=0)
-    margin = 0.15 * (high - low) or 1
+    margin = 0.08 * (high - low) or 1
     return low - margin, high + margin

@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxrl.evaluation import aggregates
 from jaxrl.evaluation.statistics import Estimate
+from jaxrl.reports import words
 from jaxrl.reports.comparisons import TaskComparison, Variant, grouped
 from jaxrl.sweeps.pairs import Reference
 from jaxrl_envs import UsageError
 
 _MOST_ALGORITHMS = 50
-_MOST_NAMED = 6  # in a note
 _THRESHOLDS = 201  # along a profile
 
 
@@ -95,12 +95,12 @@ def standings(found: Sequence[TaskComparison], reference: Reference) -> Standing
     for task, rivals in cells.items():
         scale = _scale(list(rivals.values()), reference)
         if absent := [name for name in algorithms if name not in rivals]:
-            left_out.append(f"{task} (no score of {_listed(absent)})")
+            left_out.append(f"{task} (no score of {words.listed(absent)})")
         elif not scale:
             left_out.append(f"{task} ({'no reference' if reference else 'all returns are equal'})")
         else:
             scales[task] = scale
-    caveats = [f"Left out of the aggregate: {_listed(left_out, '; ')}."] if left_out else []
+    caveats = [f"Left out of the aggregate: {words.listed(left_out, '; ')}."] if left_out else []
     if len(algorithms) < 2 and not reference:
         scales, caveats = {}, ["A single algorithm has an aggregate only with reference returns."]
     elif len(scales) < 2:
@@ -144,8 +144,8 @@ def _caveats(tasks: dict[str, list[Variant]]) -> list[str]:
     ]
     caveats = {
         f"A bootstrap needs {aggregates.FEWEST_SEEDS} seeds in every task, so there is no interval "
-        f"for {_listed(list(few))}.": few,
-        f"The algorithms took unequal numbers of steps in {_listed(unequal)}.": unequal,
+        f"for {words.listed(list(few))}.": few,
+        f"The algorithms took unequal numbers of steps in {words.listed(unequal)}.": unequal,
         "The numbers of seeds differ, and each task weighs the same.": (
             len({len(each.seeds) for each in variants}) > 1
         ),
@@ -154,8 +154,3 @@ def _caveats(tasks: dict[str, list[Variant]]) -> list[str]:
         ),
     }
     return [caveat for caveat, applies in caveats.items() if applies]
-
-
-def _listed(names: Sequence[str], between: str = ", ") -> str:
-    more = len(names) - _MOST_NAMED
-    return between.join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)

@@ -1,10 +1,12 @@
 """Numbers, settings and estimates as text, for pages, figures, tables and the terminal alike."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.evaluation.statistics import Estimate
+
+_MOST_LISTED = 6
 
 
 def text(value: Any) -> str:
@@ -16,6 +18,11 @@ def text(value: Any) -> str:
 
 def settings(values: Mapping[str, Any]) -> list[str]:
     return [f"{name}={text(value)}" for name, value in values.items()]
+
+
+def listed(names: Sequence[str], between: str = ", ") -> str:
+    more = len(names) - _MOST_LISTED
+    return between.join(names[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
 
 
 def rounded(estimate: Estimate) -> list[str]:

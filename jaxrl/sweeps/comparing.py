@@ -57,7 +57,7 @@ class Forecast(NamedTuple):
         """How many training programs the pairs that have not begun would compile."""
         return len(
             {
-                (each.population.member(wave.members.start).signature(), wave.layout)
+                (each.population.member(wave.members[0]).signature(), wave.layout)
                 for each in self.pairs
                 for wave in each.waves
             }

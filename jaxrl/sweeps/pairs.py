@@ -114,7 +114,10 @@ def as_toml(pairs: Sequence[Pair], reference: Reference) -> str:
     sides = [pair.algorithm for pair in pairs], [pair.environment for pair in pairs]
     lists = [list({name.lower(): name for name in side}.values()) for side in sides]
     settings = {(pair.algorithm.lower(), pair.environment.lower()): pair.settings for pair in pairs}
-    tables: dict[str, Document] = {"": dict(zip(NAMES, lists, strict=True)), "[reference]\n": dict(reference)}
+    tables: dict[str, Document] = {
+        "": dict(zip(NAMES, lists, strict=True)),
+        "[reference]\n": dict(reference),
+    }
     for names in itertools.product(*lists):
         own = settings.get((names[0].lower(), names[1].lower()), {"skip": True})
         tables[f"[only.{'.'.join(map(toml.spelled, names))}]\n"] = own

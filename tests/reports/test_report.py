@@ -138,6 +138,6 @@ def test_in_a_grid_the_seeds_show_the_noise():
 
 def test_mistakes(sources, tmp_path):
     with pytest.raises(UsageError, match="html"):
-        jaxrl.report(sources[1], out=tmp_path / "metrics.csv")
+        jaxrl.report(sources[1], out=tmp_path / "report.docx")
     with pytest.raises(UsageError, match="not a run"):
         jaxrl.report(tmp_path, out=tmp_path / "r.html")
