@@ -217,7 +217,7 @@ def _summary(content: _Content, width: float) -> _Strip:
     best, *others = content.styles
     count = 3 if others else 2
     columns = count if width > 5 else 1
-    names = [_wrapped(name, 0.4 * width / columns) for name in content.styles]
+    names = [_wrapped(name, 0.55 * width / columns) for name in content.styles]
 
     def draw(figure: SubFigure) -> None:
         titles = ["interquartile mean", "performance profiles", "probability of improvement"]
@@ -263,13 +263,16 @@ def _panels(figure: SubFigure, titles: Collection[str], columns: int, width: flo
     panels = [tidied(figure.add_subplot(grid[place])) for place in range(len(titles))]
     for axes, title in zip(panels, titles, strict=True):
         axes.set_title(_wrapped(title, width / columns - 0.1))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4 if columns > 1 else 5, steps=[1, 2, 2.5, 5, 10]))
+        for axis, most in ((axes.xaxis, 4 if columns > 1 else 5), (axes.yaxis, 6)):
+            axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 2.5, 5, 10]))
     return panels
 
 
 def _rows_height(names: Sequence[str]) -> float:
-    return 0.62 + len(names) * (0.07 + 0.115 * max(name.count("\n") + 1 for name in names))
+    """Rows are evenly spaced, so the tallest two neighbours decide."""
+    lines = [name.count("\n") + 1 for name in names]
+    pitch = max((sum(two) / 2 for two in itertools.pairwise(lines)), default=lines[0])
+    return 0.62 + len(names) * (0.06 + 0.115 * pitch)
 
 
 def _wrapped(label: str, inches: float) -> str:
