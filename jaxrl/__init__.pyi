@@ -20,5 +20,6 @@ from .storage import Policy as Policy
 from .storage import Run as Run
 from .sweeps.comparison import Comparison as Comparison
 from .sweeps.results import Sweep as Sweep
+from .training.recorder import StopTraining as StopTraining
 
 __version__: str

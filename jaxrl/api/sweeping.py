@@ -14,8 +14,9 @@ from jaxrl.storage.scratch import in_scratch
 from jaxrl.sweeps import comparing, sweeping
 from jaxrl.sweeps.configuring import specified
 from jaxrl.sweeps.pairs import CODE_KEYS, is_a_comparison, pairs_of
+from jaxrl.sweeps.results import Sweep
 from jaxrl.training.launch import Launch
-from jaxrl.training.recorder import Callback
+from jaxrl.training.recorder import Callback, StopTraining
 from jaxrl_envs import UsageError
 
 
@@ -80,4 +81,11 @@ def sweep(
         raise UsageError(f"{name} is searched over, so it cannot also be set.")
     if dry_run:
         return sweeping.forecast(spec, Folder(out or "."))
-    return launched(lambda launch: sweeping.start(launch, spec))
+
+    def search(launch: Launch) -> Sweep:
+        try:
+            return sweeping.start(launch, spec)
+        except StopTraining:
+            return Sweep(launch.folder.path, code)
+
+    return launched(search)

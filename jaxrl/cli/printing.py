@@ -1,6 +1,7 @@
 """Results, as text on standard output."""
 
 import inspect
+import itertools
 import json
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -98,23 +99,17 @@ def results(run: Run | Comparison, as_json: bool) -> None:
 
 
 def _ranking(sweep: Sweep) -> None:
-    trials, tasks = sweep.trials, len(sweep.rankings)
-    header = (
-        "rank",
-        "trial",
-        "members",
-        "iqm",
-        "mean",
-        "std",
-        "curve",
-        "status",
-        *trials[0].settings,
-    )
+    trials, tasks, floors = sweep.trials, len(sweep.rankings), _floors(sweep)
+    # A trial that was stopped early has a score, but no final return.
+    has_scores = sweep.settings.method == "halving" or not sweep.settings.ranking.is_final_return
+    figures = [*["score"] * has_scores, "iqm", "mean", "std", "curve"]
+    header = ("rank", "trial", "members", *figures, "status", *trials[0].settings)
     listed = [trial for trial in trials if trial.rank <= max(_TRIALS_LISTED // tasks, 1)]
     rows = [
         (
             *(trial.rank, trial.number, _span(trial.members)),
-            _number(_trials_iqm(trial, sweep)),
+            *[_number(trial.score)] * has_scores,
+            _number(_trials_iqm(trial, sweep, floors.get(trial.number, np.nan))),
             *map(_number, (trial.return_mean, trial.return_std, trial.curve_mean)),
             trial.status,
             *map(toml.spelled, trial.settings.values()),
@@ -122,6 +117,10 @@ def _ranking(sweep: Sweep) -> None:
         for trial in listed[:_TRIALS_LISTED]
     ]
     print(table([header, *rows]))
+    if has_scores:
+        print(f"A score is a trial's mean {sweep.settings.metric}, as far as it was trained.")
+    if sweep.settings.method == "pbt":
+        print("The settings are those that each trial's schedule begins with.")
     if tasks > 1:
         print(f"Ranks are within each of {tasks:,} tasks, set by {', '.join(trials[0].task)}.")
     diverged = sum(trial.status == "diverged" for trial in trials)
@@ -131,19 +130,24 @@ def _ranking(sweep: Sweep) -> None:
     if diverged == len(trials):
         print("Every trial diverged, so there is no winner.")
     for record in sweep.summary.get("winners") or filter(None, [sweep.summary["best"]]):
-        _winner(record, sweep)
+        _winner(record, sweep, floors.get(record["trial"], np.nan))
 
 
-def _winner(record: Mapping[str, Any], sweep: Sweep) -> None:
+def _winner(record: Mapping[str, Any], sweep: Sweep, floor: float) -> None:
     folder, diverged = sweep.path / record.get("folder", "best"), record["diverged"]
     run = sweep.finished_run(Folder(folder))
     score = "no score"
     if run and not np.isnan(run.returns).all():
-        (trial,) = (each for each in sweep.trials if each.number == record["trial"])
-        score = _score(np.nan_to_num(run.returns, nan=_floor(trial, sweep) if diverged else 0))
+        score = _score(np.nan_to_num(run.returns, nan=floor))
     task = f" with {in_words(record['task'])}," if record.get("task") else ""
     lost = f", of which {diverged} diverged and count as the lowest return seen" * bool(diverged)
     print(f"Trial {record['trial']}{task} on {len(record['seeds'])} fresh seeds{lost}: {score}")
+    if record.get("score_mean") is not None:
+        ends = record["score_interval"]
+        interval = " (95% interval {:.5g} to {:.5g})".format(*ends) if ends else ""
+        print(f"Its mean {sweep.settings.metric} on them: {record['score_mean']:.5g}{interval}")
+    for steps, changes in itertools.groupby(record.get("schedule", ()), lambda change: change[0]):
+        print(f"From step {steps:,}: {in_words({name: value for _, name, value in changes})}")
     print(f"Its settings, for train --config: {folder}.toml")
 
 
@@ -154,23 +158,31 @@ def _score(returns: np.ndarray) -> str:
     return f"interquartile mean {value:.5g}{interval}"
 
 
-def _trials_iqm(trial: Trial, sweep: Sweep) -> float:
+def _trials_iqm(trial: Trial, sweep: Sweep, floor: float) -> float:
     members = [sweep.summary["members"][member] for member in trial.members]
     scores = [each["return_mean"] for each in members if each["status"] == "finished"]
-    if scores and (diverged := sum(each["status"] == "diverged" for each in members)):
-        scores += [_floor(trial, sweep)] * diverged
-    return statistics.estimate(scores).value if scores else np.nan
+    diverged = sum(each["status"] == "diverged" for each in members)
+    return statistics.estimate(scores + [floor] * diverged).value if scores else np.nan
 
 
-def _floor(trial: Trial, sweep: Sweep) -> float:
-    """What a diverged seed counts as: the lowest return in its task, the winner's included."""
-    winners = [sweep.finished_run(w.folder) for w in sweep.winners if w.trial.task == trial.task]
-    again = [run.metrics["eval_return"] for run in winners if run]
-    return statistics.lowest_seen(sweep.lowest_return(trial.task), *again)
+def _floors(sweep: Sweep) -> dict[int, float]:
+    """By trial, what a report counts a diverged seed as. It is empty if none diverged."""
+    runs = [sweep, *filter(None, (sweep.finished_run(each.folder) for each in sweep.winners))]
+    if all(member["status"] != "diverged" for run in runs for member in run.summary["members"]):
+        return {}
+    tasks = {trial.number: repr(trial.task) for trial in sweep.trials}
+    floors = {
+        tasks[sweep.population.trial(seed.member)]: variant.floor
+        for comparison in comparisons([sweep])
+        for variant in comparison.variants
+        for seed in variant.seeds.values()
+        if seed.run is sweep
+    }
+    return {number: floors.get(task, np.nan) for number, task in tasks.items()}
 
 
 def _standings(comparison: Comparison, as_json: bool) -> None:
-    found = comparisons([run for runs in comparison.runs.values() for run in runs])
+    found = comparisons(list(comparison.runs.values()))
     result = standings(found, comparison.reference)
     notes = losses(found) + result.notes
     if as_json:
@@ -237,7 +249,7 @@ def forecast(planned: Forecast | comparing.Forecast, as_json: bool) -> None:
     spec, population, waves = planned
     seeds, groups = spec.base.run.seeds, list[dict[str, Any]]()
     for group in population.groups():
-        own = [wave for wave in waves if wave.members.start in group]
+        own = [wave for wave in waves if wave.members[0] in group]
         trials = population.trials[group.start // seeds : group.stop // seeds]
         shared = {k: v for k, v in trials[0].items() if all(t[k] == v for t in trials)}
         memory = _bytes(own[0])
@@ -269,8 +281,11 @@ def forecast(planned: Forecast | comparing.Forecast, as_json: bool) -> None:
     )
 
 
-def _span(members: range) -> str:
-    return f"{members[0]}-{members[-1]}" if len(members) > 1 else str(members[0])
+def _span(members: Sequence[int]) -> str:
+    """A trial's members are consecutive until its sweep gains seeds."""
+    parts = itertools.groupby(enumerate(members), lambda each: each[1] - each[0])
+    spans = ([member for _, member in part] for _, part in parts)
+    return ",".join(f"{x[0]}-{x[-1]}" if len(x) > 1 else str(x[0]) for x in spans)
 
 
 def _number(value: float | None) -> str:

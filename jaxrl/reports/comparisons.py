@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from jaxrl.storage import Run
 from jaxrl.storage.metrics import measures_in
 from jaxrl.sweeps.pairs import Pair, rank_across
 from jaxrl.sweeps.results import Sweep, spelled
+from jaxrl.sweeps.spec import SCHEDULE
 from jaxrl.sweeps.tasks import task_of
 from jaxrl_envs import ENVIRONMENTS, UsageError
 from jaxrl_envs.registry import find
@@ -63,6 +65,11 @@ class Variant:
         """For a legend: what tells it from its rivals."""
         parts = [self.algorithm] * (with_algorithm or not self.marks) + words.settings(self.marks)
         return ", ".join(parts + ["fresh seeds"] * self.is_retrial) + self.code_mark
+
+    @property
+    def has_schedule(self) -> bool:
+        """If so, its settings are only those that it began with."""
+        return self.settings[SCHEDULE] != "[]"
 
     @property
     def diverged(self) -> int:
@@ -237,13 +244,13 @@ def _variants(
     population, seeds = run.population, _seeds(run)
     name = pair.algorithm if pair else run.path.resolve().name
     algorithm = pair.algorithm if pair else str(run.config["algorithm"])
-    count, version = population.base.run.seeds, run.summary["environment_version"]
+    version = run.summary["environment_version"]
     code, defaults = (version, run.code_versions), _defaults(run.config)
     is_entered = not (isinstance(run, Sweep) and run.settings.final_seeds)
-    for trial in range(len(population.trials)):
+    for trial, config in enumerate(population.configs()):
         label = f"{name}: " * prefixed + f"trial {trial}" if isinstance(run, Sweep) else name
-        members = [m for m in range(trial * count, (trial + 1) * count) if m in seeds]
-        settings = _flat(toml.merged(defaults, population.config(trial * count).document))
+        members = [member for member in population.members(trial) if member in seeds]
+        settings = _flat(toml.merged(defaults, config.document))
         task = task_of(settings, run.config, across) | {"version": version}
         own = {population.seed(member): seeds[member] for member in members}
         yield Variant(label, algorithm, settings, own, task, code, is_entered=is_entered)
@@ -274,6 +281,8 @@ def _flat(document: toml.Document) -> dict[str, Any]:
     flat = {name: value for name, value in document.items() if name not in (*_INCIDENTAL, "env")}
     if flat["schedule_steps"] == flat["total_steps"]:
         flat["schedule_steps"] = 0
+    if changes := flat[SCHEDULE]:  # too long to show, but no two may look alike
+        flat[SCHEDULE] = f"#{zlib.crc32(toml.spelled(changes).encode()):08x}"
     # As floats, so that 10 in one file equals 10.0 in another.
     return {
         name: float(value) if type(value) is int else spelled(value)

@@ -123,9 +123,14 @@ def _section(comparison: TaskComparison, across: dict[str, str]) -> dict[str, An
 def _varying(comparison: TaskComparison, searched: list[Variant]) -> dict[str, list[Variant]]:
     """For each setting, the variants of those algorithms in which it varies.
 
-    Where it differs only between algorithms, its effect cannot be told from theirs.
+    Where it differs only between algorithms, its effect cannot be told from theirs. Nor has it one
+    where PBT changed it on the way.
     """
-    algorithms = grouped(searched, lambda each: each.algorithm)
+    algorithms = [
+        same
+        for same in grouped(searched, lambda each: each.algorithm)
+        if not any(each.has_schedule for each in same)
+    ]
     found = {
         name: [
             each

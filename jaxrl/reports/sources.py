@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxrl.config import Code
 from jaxrl.storage import Folder, Run
-from jaxrl.sweeps.comparison import Comparison, pair_name
+from jaxrl.sweeps.comparison import Comparison
 from jaxrl.sweeps.pairs import Pair, Reference
 from jaxrl.sweeps.results import open_folder
 from jaxrl_envs import UsageError
@@ -27,7 +27,7 @@ def _beneath(source: Run | Comparison | Path, code: Code, depth: int) -> Iterato
     if isinstance(source, Run):
         yield source
     elif isinstance(source, Comparison):
-        yield from (run for runs in source.runs.values() for run in runs)
+        yield from source.runs.values()
     elif (folder := Folder(source)).comparison.exists():
         yield from _beneath(Comparison(source, code), code, depth)
     elif folder.config.exists() and folder.summary.exists():
@@ -50,7 +50,7 @@ def pairs_of(runs: Sequence[Run]) -> dict[Run, Pair]:
         for path, parent in parents_of(runs).items()
         for pair in parent.pairs
     }
-    keys = {run: (run.path.resolve().parent, pair_name(run)) for run in runs}
+    keys = {run: (run.path.resolve().parent, run.path.resolve().name) for run in runs}
     return {run: named[key] for run, key in keys.items() if key in named}
 
 

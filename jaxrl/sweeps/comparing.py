@@ -1,21 +1,23 @@
 """Running a comparison: every pair is checked, and then each trains in a folder of its own."""
 
+import contextlib
 import dataclasses
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl.config import Code, Config, Population, toml
 from jaxrl.engine import hosts
 from jaxrl.storage import Folder, Run, code_versions
-from jaxrl.sweeps import sweeping, tasks
-from jaxrl.sweeps.comparison import Comparison, folder_of, is_finished, runs_of, seeds_in, sizes
+from jaxrl.sweeps import growing, sweeping, tasks
+from jaxrl.sweeps.comparison import Comparison, is_finished, must_grow, run_of, sizes
 from jaxrl.sweeps.configuring import configured, specified
 from jaxrl.sweeps.pairs import CODE_KEYS, Pair, Reference, as_toml, code_names, rank_across
 from jaxrl.sweeps.spec import Spec, split
 from jaxrl.training import resuming
 from jaxrl.training.launch import Launch
 from jaxrl.training.plan import PlannedWave, checkpoints_to_keep, plan, require_fusing
+from jaxrl.training.recorder import StopTraining
 from jaxrl_envs import UsageError
 
 DEFAULT_SEEDS = 10  # of a pair without a search: as many as a winner gets
@@ -26,7 +28,7 @@ class PlannedPair(NamedTuple):
     pair: Pair
     population: Population  # with all its seeds
     spec: Spec | None  # if it has a search
-    begun: list[Run]
+    begun: Run | None
     waves: list[PlannedWave]  # of what has not begun
 
     @property
@@ -100,7 +102,7 @@ def start(launch: Launch, pairs: Sequence[Pair], reference: Reference, code: Cod
         everything = {each.pair.name: each.pair for each in planned}
         if folder.comparison.exists():  # a pair that has begun stays, even if it is not listed
             stored = Comparison(folder.path, code)
-            kept = {pair.name: pair for pair in stored.pairs if stored.runs[pair[:2]]}
+            kept = {pair.name: pair for pair in stored.pairs if pair[:2] in stored.runs}
             everything, reference = kept | everything, reference or stored.reference
         launch.write(folder.comparison, as_toml(list(everything.values()), reference))
         places = [pair.name for pair in Comparison(folder.path).pairs]
@@ -109,18 +111,21 @@ def start(launch: Launch, pairs: Sequence[Pair], reference: Reference, code: Cod
             launch.display.say(f"{folder.path} has finished.")
         elif not launch.temporary:
             launch.display.say(f"If it stops, continue with: {_resume_command(folder, pairs)}")
-        for number, each in enumerate(left, 1):
-            launch.display.say(f"Pair {number} of {len(left)}: {each.pair}")
-            _train(_telling(launch, places.index(each.pair.name)), each)
+        with contextlib.suppress(StopTraining):
+            for number, each in enumerate(left, 1):
+                launch.display.say(f"Pair {number} of {len(left)}: {each.pair}")
+                _train(_telling(launch, places.index(each.pair.name)), each)
     return Comparison(folder.path, code)
 
 
-def resume(launch: Launch, code: Code) -> Comparison:
+def resume(launch: Launch, code: Code, changes: Mapping[str, Any]) -> Comparison:
+    if changes:
+        raise UsageError("To add seeds or pairs, change the file and run jaxrl sweep again.")
     return start(launch, Comparison(launch.folder.path).pairs, {}, code)
 
 
 def _planned(pair: Pair, before: Pair | None, parent: Folder, code: Code) -> PlannedPair:
-    settings, folder = pair.settings, folder_of(pair, parent.path)
+    settings, folder = pair.settings, Folder(parent.path / pair.name)
     for key in CODE_KEYS:
         code.require_allowed(key, settings.get(key, ""))
     spec = _search(pair, code) if "search" in settings else None
@@ -131,20 +136,22 @@ def _planned(pair: Pair, before: Pair | None, parent: Folder, code: Code) -> Pla
     pair = pair._replace(settings=settings | wanted)
     as_toml([pair], {})  # it must be fit to record
 
-    if before and (begun := runs_of(pair, parent.path, code)):
-        _require_the_same(pair, before, begun)
+    if before and (begun := run_of(pair, parent.path, code)):
+        _require_the_same(pair, before, begun, spec)
+        held = {name: max(size, wanted[name]) for name, size in sizes(begun).items()}
+        pair = pair._replace(settings=pair.settings | held)
         if not is_finished(pair, begun):
-            code_versions.require_unchanged(begun[0].folder, begun[0].population)
+            code_versions.require_unchanged(begun.folder, begun.population)
         return PlannedPair(pair, Population(config), spec, begun, [])
     if parent.comparison.exists():
         folder.require_unused()
     if spec:
         search = sweeping.forecast(spec, folder)
-        return PlannedPair(pair, search.population, spec, [], search.waves)
+        return PlannedPair(pair, search.population, spec, None, search.waves)
     require_fusing(population := Population(config))
     waves = plan(population, folder, [])
     checkpoints_to_keep(config.run.checkpoints, folder, waves)
-    return PlannedPair(pair, population, None, [], waves)
+    return PlannedPair(pair, population, None, None, waves)
 
 
 def _plain_run(pair: Pair, code: Code) -> Config:
@@ -167,16 +174,20 @@ def _search(pair: Pair, code: Code) -> Spec:
     return spec
 
 
-def _require_the_same(pair: Pair, before: Pair, begun: list[Run]) -> None:
-    held = dict(sizes(begun))
+def _require_the_same(pair: Pair, before: Pair, begun: Run, spec: Spec | None) -> None:
+    """But for its sizes, and the values that a grid gains."""
+    may_differ = {*sizes(begun), *["search"] * (bool(spec) and "search" in before.settings)}
     for name in before.settings | pair.settings:
-        then, now = held.get(name, before.settings.get(name)), pair.settings.get(name)
-        if now != then and not (name in held and (now or 0) > held[name]):
+        then, now = before.settings.get(name), pair.settings.get(name)
+        if now != then and name not in may_differ:
             was, asked = ("unset" if x is None else toml.spelled(x) for x in (then, now))
             raise UsageError(
                 f"{name} was {was} when it began, and is now {asked}. What was trained is never "
                 "overwritten: give it a new name, or choose another folder."
             )
+    if spec and (must_grow(pair, begun) or pair.settings["search"] != before.settings["search"]):
+        search, options, _ = split(begun.folder.read_settings(begun.folder.sweep, "search"))
+        growing.grows(Spec.checked(begun.population.base, search, options), spec, begun.path)
 
 
 def _require_common_tasks(planned: Sequence[PlannedPair]) -> None:
@@ -197,25 +208,18 @@ def _require_common_tasks(planned: Sequence[PlannedPair]) -> None:
 
 def _train(launch: Launch, planned: PlannedPair) -> None:
     pair, config, spec, begun = planned.pair, planned.config, planned.spec, planned.begun
-
-    def within(folder: Folder) -> Launch:
-        return dataclasses.replace(launch, folder=folder, part_of=launch.folder)
-
-    if spec:
-        own = within(folder_of(pair, launch.folder.path))
-        if begun and all(pair.settings[name] == size for name, size in sizes(begun)):
-            sweeping.resume(own, config.code)
-        else:
-            sweeping.start(own, spec)
-        return
-    for run in (run for run in begun if not run.summary["finished"]):
-        with within(run.folder).writing():
-            resuming.carry_on(within(run.folder), config.code, {})
-    if more := config.run.seeds - (done := seeds_in(begun)):
-        if begun:  # as the first seeds were trained, whatever has become of the preset
-            added = {"seed": config.run.seed + done, "seeds": more, "members_per_device": 0}
-            config = begun[0].population.base.changed(added)
-        within(folder_of(pair, launch.folder.path, done)).start(config)
+    own = dataclasses.replace(
+        launch, folder=Folder(launch.folder.path / pair.name), part_of=launch.folder
+    )
+    if spec and begun and not must_grow(pair, begun):  # whatever has become of its preset
+        sweeping.resume(own, config.code, {})
+    elif spec:
+        sweeping.start(own, spec)
+    elif begun:
+        with own.writing():
+            resuming.carry_on(own, config.code, {"seeds": pair.settings["seeds"]})
+    else:
+        own.start(config)
 
 
 def _telling(launch: Launch, place: int) -> Launch:

@@ -37,31 +37,28 @@ class Comparison:
         return self._folder.path
 
     @functools.cached_property
-    def runs(self) -> dict[tuple[str, str], list[Run]]:
-        """By algorithm and environment: the pair's run or sweep, then any runs of added seeds."""
-        return {pair[:2]: runs_of(pair, self.path, self._code) for pair in self.pairs}
+    def runs(self) -> dict[tuple[str, str], Run]:
+        """By algorithm and environment, the `Run` or `Sweep` of each pair that has begun."""
+        found = {pair[:2]: run_of(pair, self.path, self._code) for pair in self.pairs}
+        return {names: run for names, run in found.items() if run}
 
     @property
     def returns(self) -> dict[tuple[str, str], np.ndarray]:
-        """By algorithm and environment: `Run.returns` of the seeds that are compared."""
-
-        def compared(run: Run) -> np.ndarray:
-            final = run.best if isinstance(run, Sweep) else run
-            return final.returns if final else np.empty(0)
-
-        return {key: np.concatenate([[], *map(compared, runs)]) for key, runs in self.runs.items()}
+        """Likewise, `Run.returns` of the seeds that are compared: a sweep's are its winner's."""
+        final = {key: run.best if isinstance(run, Sweep) else run for key, run in self.runs.items()}
+        return {names: run.returns for names, run in final.items() if run}
 
     @property
     def unfinished(self) -> list[Pair]:
         """The pairs that `resume` would train."""
-        return [pair for pair in self.pairs if not is_finished(pair, self.runs[pair[:2]])]
+        return [pair for pair in self.pairs if not is_finished(pair, self.runs.get(pair[:2]))]
 
     def __getitem__(self, names: tuple[str, str]) -> Run:
         wanted = Pair(*names, {})
         for pair in (pair for pair in self.pairs if pair.name == wanted.name):
-            if runs := self.runs[pair[:2]]:
-                return runs[0]
-            raise UsageError(f"{pair} has not begun. Run: jaxrl resume {self.path}")
+            if pair[:2] not in self.runs:
+                raise UsageError(f"{pair} has not begun. Run: jaxrl resume {self.path}")
+            return self.runs[pair[:2]]
         raise unknown("pair", str(wanted), map(str, self.pairs))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,42 +73,29 @@ class Comparison:
         return f"<Comparison of {len(self.pairs):,} pairs in {self.path}>"
 
 
-def folder_of(pair: Pair, parent: Path, seeds_before: int = 0) -> Folder:
-    """Seeds that are added to a finished pair make a run of their own, which reports pool."""
-    return Folder(parent / (f"{pair.name}+{seeds_before}" if seeds_before else pair.name))
-
-
-def pair_name(run: Run) -> str:
-    """That of the pair which a run in a comparison's folder belongs to."""
-    return run.path.resolve().name.partition("+")[0]
-
-
-def runs_of(pair: Pair, parent: Path, code: Code) -> list[Run]:
-    runs: list[Run] = []
-    while (folder := folder_of(pair, parent, seeds_in(runs))).config.exists():
-        runs.append(open_folder(folder.path, code))
-    return runs
-
-
-def seeds_in(runs: list[Run]) -> int:
-    return sum(run.population.base.run.seeds for run in runs)
-
-
-def is_finished(pair: Pair, runs: list[Run]) -> bool:
-    has_ended = all(
-        run.summary["finished"] and ("best" in run.summary or not isinstance(run, Sweep))
-        for run in runs
-    )
+def run_of(pair: Pair, parent: Path, code: Code) -> Run | None:
     return (
-        bool(runs) and has_ended and not any(pair.settings.get(k, n) != n for k, n in sizes(runs))
+        open_folder(parent / pair.name, code)
+        if Folder(parent / pair.name).config.exists()
+        else None
     )
 
 
-def sizes(runs: list[Run]) -> list[tuple[str, int]]:
-    """The settings of a pair that can be raised later, as they stand in its folders."""
-    search = runs[0].settings.values() if isinstance(runs[0], Sweep) else {}
-    of_search = [(name, search[name]) for name in ("trials", "final_seeds") if search]
-    return [("seeds", seeds_in(runs)), *of_search]
+def is_finished(pair: Pair, run: Run | None) -> bool:
+    if not run or not run.summary["finished"] or must_grow(pair, run):
+        return False
+    return "best" in run.summary or not isinstance(run, Sweep)
+
+
+def must_grow(pair: Pair, run: Run) -> bool:
+    return any(pair.settings.get(name, 0) > size for name, size in sizes(run).items())
+
+
+def sizes(run: Run) -> dict[str, int]:
+    """The settings of a pair that can be raised later, as they stand in its folder."""
+    search = run.settings.values() if isinstance(run, Sweep) else {}
+    of_search = {name: search[name] for name in ("trials", "final_seeds") if search}
+    return {"seeds": run.population.base.run.seeds} | of_search
 
 
 def _unpacked(contents: dict[str, bytes], code: Code) -> Comparison:

@@ -109,15 +109,18 @@ def test_runs_outside_a_comparison_are_named_by_the_settings_that_differ(copy, t
     assert list(found) == [f"probes:Archer, {each}" for each in ("tuned", "aim=0", "aim=1")]
 
 
-def test_the_terminal_gives_the_reports_statistic(comparison, capsys):
+def test_the_terminal_gives_the_reports_statistic(copy, capsys):
+    mark(copy["tuned", ODD_TASK], "diverged", [0])
+    mark(copy["tuned", ODD_TASK].best, "diverged", [0, 1])
+    comparison = jaxrl.Comparison(copy.path)
     run, sweep = comparison["low", ODD_TASK], comparison["tuned", ODD_TASK]
     for source in (run, sweep):
         printing.results(source, as_json=False)
         printed = capsys.readouterr().out
         for variant in comparisons([source])[0].variants:
             assert f"{variant.iqm.value:.5g}" in printed
-        final = (source.best or source).returns
-        assert f"interquartile mean {stats.trim_mean(final, 0.25):.5g} (95%" in printed
+    printing.results(run, as_json=False)
+    assert f"mean {stats.trim_mean(run.returns, 0.25):.5g} (95%" in capsys.readouterr().out
     printing.results(comparison, as_json=False)
     assert words.with_interval(comparisons([run])[0].variants[0].iqm) in capsys.readouterr().out
 

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import pickle
 import shutil
@@ -157,9 +158,9 @@ def test_code_that_a_table_names_is_not_imported_unasked(tmp_path, monkeypatch, 
 def test_a_stopped_comparison_goes_on_to_the_same_result(finished, tmp_path, stop_in, by_resume):
     def stop(row):
         if row["pair"] == stop_in:
-            raise KeyboardInterrupt
+            raise jaxrl.StopTraining if by_resume else KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
+    with contextlib.nullcontext() if by_resume else pytest.raises(KeyboardInterrupt):
         again(finished, tmp_path, callback=stop)
     assert jaxrl.Comparison(tmp_path).unfinished == finished.pairs[stop_in:]
     rows = []
@@ -188,10 +189,41 @@ def test_added_seeds_and_pairs_repeat_nothing_and_nothing_is_overwritten(
     printing.results(grown, as_json=True)
     scores = json.loads(capsys.readouterr().out)["scores"]
     assert [each["seeds"] for each in scores if each["algorithm"] == "probes:Archer"] == [4, 4]
-    for change in ({"seeds": 3}, {"seeds": 4, "aim": 1}):
+    assert not again(finished, out, algorithm=[Archer], seeds=3)[1]
+    for change in ({"aim": 1}, {"only": {"tuned": {"search": {"aim": [0, 1]}}}}):
         with pytest.raises(UsageError, match="never overwritten"):
-            again(finished, out, algorithm=[Archer], **change)
+            again(finished, out, **change)
     assert jaxrl.Comparison(out).pairs == grown.pairs
+
+
+@pytest.mark.slow
+def test_a_pairs_grid_grows(finished, tmp_path):
+    shutil.copytree(finished.path, out := tmp_path / "out")
+    grown, trained = again(finished, out, only={"tuned": {"search": {"aim": [0.3, 2, 5]}}})
+    assert {name for name, _ in trained} == {"tuned-probes_target", "tuned-far_away"}
+    assert len(grown["tuned", "far/away"].trials) == 3
+    assert not grown.unfinished
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [{"method": "halving", "rounds": 2}, {"method": "pbt", "rounds": 2}, {"metric": "auc"}],
+)
+def test_any_search_can_tune_a_pair_and_is_reported(tmp_path, capsys, options):
+    settings = {"seeds": 2, "final_seeds": 2, "total_steps": 256, "eval_episodes": 4} | options
+    search = {"aim": [0.3, 1, 2, 3]}
+    done = jaxrl.sweep([Archer], Target, search=search, out=tmp_path, progress=False, **settings)
+    (sweep,) = done.runs.values()
+    assert sweep.best.returns == pytest.approx([0, 0], abs=0.01)
+    printing.results(sweep, as_json=False)
+    printing.results(done, as_json=False)
+    printed = capsys.readouterr().out
+    text = jaxrl.report(done, out=tmp_path / "r.html").read_text("utf-8")
+    for said in (printed, text):
+        assert ("stopped early (6)" in said) == (options.get("method") == "halving")
+    assert ("Its mean auc" in printed) == ("metric" in options)
+    assert ("Each setting's effect" in text) == ("metric" in options)
 
 
 def test_without_a_folder_it_lasts_as_long_as_its_runs():
