@@ -62,6 +62,7 @@ class Folder:
     sweep: Path = _file("sweep.toml")
     trials: Path = _file("trials.jsonl")
     history: Path = _file("history.json")
+    provenance: Path = _file("provenance.json")
     comparison: Path = _file("comparison.toml")  # of a folder that holds a run for each pair
 
     def __init__(self, path: Path | str) -> None:
@@ -207,13 +208,16 @@ def _name(wave: Wave) -> str:
     return f"{span}-{hashlib.sha256(json.dumps(wave).encode()).hexdigest()[:8]}"
 
 
+def as_file_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name)
+
+
 @contextlib.contextmanager
 def fresh_path(name: str) -> Iterator[Path]:
     """runs/NAME-N, for the lowest N not taken. It is made at once, so no other process picks it."""
-    stem = re.sub(r"[^\w.-]+", "_", name)
     Path("runs").mkdir(exist_ok=True)
     for number in itertools.count(1):
-        path = Path("runs", f"{stem}-{number}")
+        path = Path("runs", f"{as_file_name(name)}-{number}")
         with contextlib.suppress(FileExistsError):
             path.mkdir(parents=True)
             break

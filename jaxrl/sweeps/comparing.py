@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jaxrl.config import Code, Config, Population, toml
 from jaxrl.engine import hosts
-from jaxrl.storage import Folder, Run, code_versions
+from jaxrl.storage import Folder, Run, code_versions, trained
 from jaxrl.sweeps import growing, sweeping, tasks
 from jaxrl.sweeps.comparison import Comparison, is_finished, must_grow, run_of, sizes
 from jaxrl.sweeps.configuring import configured, specified
@@ -105,6 +105,7 @@ def start(launch: Launch, pairs: Sequence[Pair], reference: Reference, code: Cod
             kept = {pair.name: pair for pair in stored.pairs if pair[:2] in stored.runs}
             everything, reference = kept | everything, reference or stored.reference
         launch.write(folder.comparison, as_toml(list(everything.values()), reference))
+        trained.remember(folder, code)
         places = [pair.name for pair in Comparison(folder.path).pairs]
         left = [each for each in planned if each.status != "finished"]
         if not left:

@@ -165,7 +165,7 @@ def test_a_stopped_comparison_goes_on_to_the_same_result(finished, tmp_path, sto
     assert jaxrl.Comparison(tmp_path).unfinished == finished.pairs[stop_in:]
     rows = []
     if by_resume:
-        done = jaxrl.resume(tmp_path, trust=TRUST, callback=rows.append, progress=False)
+        done = jaxrl.resume(tmp_path, callback=rows.append, progress=False)
     else:
         done, _ = again(finished, tmp_path, callback=rows.append)
     assert {row["pair"] for row in rows} == set(range(stop_in, 4))
