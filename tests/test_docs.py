@@ -15,13 +15,13 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 QUICK = ["environments.md", "extending.md", "export.md", "jobs.md", "settings.md", "spaces.md"]
-QUICK += ["on_policy.md", "repeating.md", "comparisons.md", "reports.md"]
+QUICK += ["on_policy.md", "repeating.md", "comparisons.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md", "libraries.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
 LONG += ["tutorial.md", "migrating.md", "sweeps.md", "host.md"]
 # These need a cluster or a GPU, or are run by test_experiments.py, or have no examples.
 OTHERS = ["scale.md", "experiments.md", "performance.md", "fused.md"]
-OTHERS += ["architecture.md", "glossary.md", "api.md"]
+OTHERS += ["architecture.md", "glossary.md", "api.md", "reports.md"]
 OTHERS += ["callbacks.md", "notebooks.md"]  # tests/api runs these, and looks at what they leave
 CUT = ["total_steps=2048", "eval_episodes=2", "checkpoints=off"]
 

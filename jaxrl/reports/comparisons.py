@@ -52,6 +52,9 @@ class Variant:
     code: Hashable  # the versions of what trained it
     is_retrial: bool = False  # a sweep's winner, on fresh seeds
     is_entered: bool = True  # unlike a trial whose search has its winner stand for it
+    is_tuned: bool = False  # it stands for a search
+    trial: int | None = None  # its number in a sweep
+    searched: tuple[str, ...] = ()  # the settings that its sweep chose, other than its task's
     order: tuple[int, int] = (0, 0)  # as its run was given, and its place in that
     environment: str = ""  # named as the algorithm is
     # The rest are known once it has met its rivals.
@@ -194,24 +197,28 @@ def _label(rivals: list[Variant], task: dict[str, Any]) -> None:
     """An algorithm's variants are told apart by their settings, and algorithms by their names."""
     for same in grouped(rivals, lambda each: each.algorithm):
         varied = varied_in([each.settings for each in same])
+        is_pbt = any(each.has_schedule and each.trial is not None for each in same)
         for each in same:
             each.task_name = ", ".join([each.environment, *words.settings(task)])
-            each.marks = {name: each.settings[name] for name in varied if name in each.settings}
+            names = [name for name in (*each.searched, *varied) if name in each.settings]
+            each.marks = {name: each.settings[name] for name in names}
+            if is_pbt and each.trial is not None:  # its settings kept changing
+                each.marks = {"trial": each.trial}
 
 
 def _name_entrants(variants: list[Variant]) -> None:
     """Across tasks, only those settings tell entrants apart that differ within some task."""
     entered = [each for each in variants if each.is_entered]
-    for same in grouped(entered, lambda each: (each.algorithm, each.is_retrial)):
+    for same in grouped(entered, lambda each: (each.algorithm, each.is_tuned)):
         tasks = grouped(same, lambda each: each.task_name)
         varied = [name for rivals in tasks for name in varied_in([v.settings for v in rivals])]
         has_namesakes = any(
-            each.algorithm == same[0].algorithm and not each.is_retrial for each in entered
+            each.algorithm == same[0].algorithm and not each.is_tuned for each in entered
         )
         for each in same:
             marks = words.settings({name: each.settings.get(name) for name in varied})
-            marks += ["tuned"] * (each.is_retrial and has_namesakes)
-            each.entrant = ", ".join([each.algorithm, *marks]) + each.code_mark
+            name = each.algorithm + " (tuned)" * (each.is_tuned and has_namesakes)
+            each.entrant = ", ".join([name, *marks]) + each.code_mark
 
 
 def _rank(rivals: list[Variant]) -> None:
@@ -246,19 +253,35 @@ def _variants(
     algorithm = pair.algorithm if pair else str(run.config["algorithm"])
     version = run.summary["environment_version"]
     code, defaults = (version, run.code_versions), _defaults(run.config)
-    is_entered = not (isinstance(run, Sweep) and run.settings.final_seeds)
+    picks_winners = isinstance(run, Sweep) and run.settings.final_seeds > 0
+    stand_ins = _stand_ins(run) if isinstance(run, Sweep) and picks_winners else set()
     for trial, config in enumerate(population.configs()):
         label = f"{name}: " * prefixed + f"trial {trial}" if isinstance(run, Sweep) else name
         members = [member for member in population.members(trial) if member in seeds]
         settings = _flat(toml.merged(defaults, config.document))
         task = task_of(settings, run.config, across) | {"version": version}
         own = {population.seed(member): seeds[member] for member in members}
-        yield Variant(label, algorithm, settings, own, task, code, is_entered=is_entered)
+        yield Variant(
+            *(label, algorithm, settings, own, task, code),
+            is_entered=not picks_winners or trial in stand_ins,
+            is_tuned=picks_winners,
+            trial=trial if isinstance(run, Sweep) else None,
+            searched=tuple(x for x in map(str.lower, population.trials[trial]) if x not in task),
+        )
     for won, folder in run.winners if isinstance(run, Sweep) else ():
         if retrial := run.finished_run(folder):
             (again,) = _variants(retrial, pair, False, across)
             label = f"{name}: " * prefixed + f"trial {won.number}, fresh seeds"
-            yield dataclasses.replace(again, name=label, is_retrial=True)
+            searched = tuple(x for x in map(str.lower, won.settings) if x not in again.task)
+            yield dataclasses.replace(
+                again, name=label, is_retrial=True, is_tuned=True, trial=won.number, searched=searched
+            )
+
+
+def _stand_ins(sweep: Sweep) -> set[int]:
+    """The best trial of each task that got no winner. To leave it out would reward diverging."""
+    firsts = {ranking[0].number for ranking in sweep.rankings if "best" in sweep.summary}
+    return firsts - {each.trial.number for each in sweep.winners}
 
 
 def _defaults(document: toml.Document) -> toml.Document:

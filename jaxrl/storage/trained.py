@@ -87,7 +87,13 @@ def recall(folder: Folder, code: Code) -> Code:
 
 
 def _entry(folder: Folder) -> Path:
-    settings = (folder.config, folder.sweep, folder.trials, folder.extension.config, folder.comparison)
+    settings = (
+        folder.config,
+        folder.sweep,
+        folder.trials,
+        folder.extension.config,
+        folder.comparison,
+    )
     inode = folder.path.stat().st_ino  # or another folder could link to these files
     return platformdirs.user_state_path("jaxrl") / "trained" / f"{inode}-{_stamp(settings)}.json"
 

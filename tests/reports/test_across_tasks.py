@@ -95,6 +95,12 @@ def test_a_diverged_seed_counts_as_the_worst_and_an_unfinished_one_not_at_all(co
         assert note in printed
 
 
+def test_a_search_whose_trials_all_diverged_still_counts(copy, table):
+    mark(copy["tuned", "near"], "diverged", range(4))
+    means = by_algorithm(table(copy.path, part="aggregates"), "mean")
+    assert means["tuned"] == pytest.approx((0 + 1) / 2, abs=0.01)
+
+
 def test_a_task_that_an_algorithm_lacks_is_left_out(copy, table):
     shutil.rmtree(copy["low", "near"].path)
     with pytest.raises(UsageError, match=r"near \(no score of low\)"):
@@ -106,7 +112,7 @@ def test_a_task_that_an_algorithm_lacks_is_left_out(copy, table):
 def test_runs_outside_a_comparison_are_named_by_the_settings_that_differ(copy, table):
     (copy.path / "comparison.toml").unlink()
     found = by_algorithm(table(copy.path, part="aggregates"), "mean")
-    assert list(found) == [f"probes:Archer, {each}" for each in ("tuned", "aim=0", "aim=1")]
+    assert list(found) == [f"probes:Archer{each}" for each in (" (tuned)", ", aim=0", ", aim=1")]
 
 
 def test_the_terminal_gives_the_reports_statistic(copy, capsys):

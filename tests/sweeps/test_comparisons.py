@@ -152,9 +152,8 @@ def test_code_that_a_table_names_is_not_imported_unasked(tmp_path, monkeypatch, 
     assert "planted" not in sys.modules
 
 
-@pytest.mark.parametrize(
-    ("stop_in", "by_resume"), [(1, True), pytest.param(2, False, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop_in", "by_resume"), [(1, True), (2, False)])
 def test_a_stopped_comparison_goes_on_to_the_same_result(finished, tmp_path, stop_in, by_resume):
     def stop(row):
         if row["pair"] == stop_in:
