@@ -274,7 +274,12 @@ def _variants(
             label = f"{name}: " * prefixed + f"trial {won.number}, fresh seeds"
             searched = tuple(x for x in map(str.lower, won.settings) if x not in again.task)
             yield dataclasses.replace(
-                again, name=label, is_retrial=True, is_tuned=True, trial=won.number, searched=searched
+                again,
+                name=label,
+                is_retrial=True,
+                is_tuned=True,
+                trial=won.number,
+                searched=searched,
             )
 
 
