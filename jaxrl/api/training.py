@@ -12,7 +12,7 @@ from jaxrl.engine import devices
 from jaxrl.pretraining.saving import save_encoder
 from jaxrl.storage import Folder, Run, metrics, trained
 from jaxrl.storage.scratch import in_scratch
-from jaxrl.sweeps import sweeping
+from jaxrl.sweeps import comparing, sweeping
 from jaxrl.sweeps.results import open_folder
 from jaxrl.training import resuming
 from jaxrl.training.display import Display
@@ -85,8 +85,8 @@ def resume(
     progress: bool = True,
     trust: Iterable[Any] = (),
     **settings: Any,
-) -> Run:
-    """Continue a stopped run or sweep, or extend a run with a larger `total_steps`.
+) -> Any:
+    """Continue a stopped run, sweep or comparison, or extend a run with a larger `total_steps`.
 
     An extension follows the schedules of a run of the new length. The run keeps its result until
     the extension has finished, and then keeps that policy as a snapshot.
@@ -97,8 +97,11 @@ def resume(
     `final_seeds`.
     """
     devices.set_up()
-    (folder := Folder(path)).require_run()
+    if not (folder := Folder(path)).comparison.exists():
+        folder.require_run()
     code, launch = trained.recall(folder, Code(trust)), launch_in(folder, progress, callback)
+    if folder.comparison.exists():
+        return comparing.resume(launch, code, settings)
     with contextlib.suppress(StopTraining):
         if folder.sweep.exists():
             return sweeping.resume(launch, code, toml.nested(settings))
