@@ -100,8 +100,7 @@ def results(run: Run | Comparison, as_json: bool) -> None:
 
 def _ranking(sweep: Sweep) -> None:
     trials, tasks, floors = sweep.trials, len(sweep.rankings), _floors(sweep)
-    # A trial that was stopped early has a score, but no final return.
-    has_scores = sweep.settings.method == "halving" or not sweep.settings.ranking.is_final_return
+    has_scores = sweep.settings.has_own_score
     figures = [*["score"] * has_scores, "iqm", "mean", "std", "curve"]
     header = ("rank", "trial", "members", *figures, "status", *trials[0].settings)
     listed = [trial for trial in trials if trial.rank <= max(_TRIALS_LISTED // tasks, 1)]
