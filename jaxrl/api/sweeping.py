@@ -77,7 +77,8 @@ def sweep(
         code.require_allowed(key, written.get(key, ""))
     names = names or written
     spec = specified(names["algorithm"], names["environment"], toml.merged(written, given), code)
-    for name in {*given, *(f"env.{name}" for name in given["env"])} & spec.dimensions.keys():
+    fixed = {*given, *(f"env.{name}" for name in given["env"])} - {"search"}
+    for name in fixed & spec.dimensions.keys():
         raise UsageError(f"{name} is searched over, so it cannot also be set.")
     if dry_run:
         return sweeping.forecast(spec, Folder(out or "."))

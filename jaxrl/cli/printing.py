@@ -127,8 +127,8 @@ def _ranking(sweep: Sweep) -> None:
     stopped = sum(trial.status == "stopped" for trial in trials)
     fates = f"{stopped:,} stopped early, " * bool(stopped) + f"{diverged:,} diverged"
     print(f"All {len(trials):,} trials ({fates}) are in {sweep.path / 'results.csv'}")
-    if diverged == len(trials):
-        print("Every trial diverged, so there is no winner.")
+    if diverged + stopped == len(trials):
+        print(f"Every trial{' that went on' * bool(stopped)} diverged, so there is no winner.")
     for record in sweep.summary.get("winners") or filter(None, [sweep.summary["best"]]):
         _winner(record, sweep, floors.get(record["trial"], np.nan))
 

@@ -73,12 +73,12 @@ class Config:
             check_shapes(env)  # which names the fault of one that could not be traced
             raise
 
-    def as_toml(self, stored: bool = False) -> str:
+    def as_toml(self, stored: bool = False, without: str = "") -> str:
         """Every setting, with its help. A `stored` file names the copy of its encoder beside it."""
         run = self.run.values()
         if stored and run["encoder"]:
             run["encoder"] = encoders.FILE_NAME
-        agent = self.unbound_agent.values()
+        agent = {name: x for name, x in self.unbound_agent.values().items() if name != without}
         if callable(agent.get("network")):
             agent["network"] = self.document.get("network") or self.code.add(agent["network"])
         # A class's fields are its parameters. Of a function's, only those given are known.

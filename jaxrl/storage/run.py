@@ -143,10 +143,10 @@ class Run:
         return self.best, int(np.isnan(self.best.returns).argmin())  # the first not to diverge
 
     def finished_run(self, folder: Folder) -> "Run | None":
-        """The run in a folder inside this one, unless it is missing or was stopped."""
+        """A winner's run, once the sweep has finished. While it grows, that is a former one's."""
         if not folder.summary.exists() or not folder.read_summary()["finished"]:
             return None
-        return Run(folder.path, self.population.base.code)
+        return Run(folder.path, self.population.base.code) if "best" in self.summary else None
 
     def snapshots(self, member: int = 0) -> list[int]:
         """The step counts at which a policy was kept."""
@@ -166,6 +166,8 @@ class Run:
         for progress in reversed(self._progress):
             if member in progress.wave:
                 return progress
+        if self.population.trial(member) in self.population.history.stopped:
+            raise UsageError(f"Member {member} has no policy: it was added to a stopped trial.")
         raise UsageError(f"Member {member} has saved no policy yet. Run: jaxrl resume {self.path}")
 
     @functools.cached_property

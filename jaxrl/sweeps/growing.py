@@ -43,6 +43,11 @@ def grows(stored: Spec, asked: Spec, path: Path) -> bool:
             "PBT's trials have shaped each other, so only its final_seeds can grow. Start a larger "
             "sweep in another folder."
         )
+    if stored.is_grid and not asked.is_grid:
+        raise UsageError(
+            f"{path} has every point of its grid, so more trials would repeat them. Add values to "
+            "the lists under [search]."
+        )
     return after != before
 
 
@@ -62,9 +67,10 @@ def earlier_stages(population: Population, file: Mapping[str, Any]) -> Iterator[
     is_grid = Spec.checked(population.base, search, options).is_grid
     for count, seeds in population.history.earlier_sizes:
         tried, stage = population.trials[:count], dict[str, Any]()
-        if is_grid:
+        if is_grid and count < len(population.trials):
             lists = space.entries(search)
-            stage["search"] = {k: [x for x in v if any(t[k] == x for t in tried)] for k, v in lists}
+            shorter = {k: [x for x in v if any(t[k] == x for t in tried)] for k, v in lists}
+            stage["search"] = file["search"] | shorter
         yield stage | {"trials": count, "seeds": seeds, "final_seeds": 0}
 
 

@@ -118,15 +118,25 @@ class Spec:
     def as_toml(self) -> str:
         """A sweep file with every setting, which repeats the sweep."""
         own = "".join(toml.line(*item) + "\n" for item in self.settings.values().items())
-        search = [toml.line(name, _entry(dimension)) for name, dimension in self.dimensions.items()]
-        return f"{own}\n{self.base.as_toml(stored=True)}\n[search]\n" + "\n".join(search) + "\n"
+        entries = {name: _entry(dimension) for name, dimension in self.dimensions.items()}
+        if "search" in (of_agent := self.base.unbound_agent.values()):
+            entries.setdefault("search", of_agent["search"])
+        search = "".join(toml.line(*item) + "\n" for item in entries.items())
+        return f"{own}\n{self.base.as_toml(stored=True, without='search')}\n[search]\n{search}"
 
 
 def split(document: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """A sweep file's search table, its settings as a sweep, and those of its runs."""
+    """A sweep file's search table, its settings as a sweep, and those of its runs.
+
+    The table has taken the name of AlphaZero's `search`, so that setting stands inside it.
+    """
     rest = toml.nested(document)
     options = {name: rest.pop(name) for name in SweepSettings.names() if name in rest}
-    return rest.pop("search", None), options, rest
+    search = rest.pop("search", None)
+    if isinstance(search, Mapping) and isinstance(search.get("search"), str | int | float):
+        search = dict(search)
+        rest["search"] = search.pop("search")
+    return search, options, rest
 
 
 def _current(base: Config, name: str) -> Any:

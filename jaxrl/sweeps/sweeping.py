@@ -101,8 +101,7 @@ def _checked_waves(
 ) -> list[PlannedWave]:
     saved, scope = [] if is_new else folder.progress(), _method(spec).scope(spec, population)
     if waves := plan(population, folder, saved, scope):
-        all_wait = scope.until < 1
-        checkpoints_to_keep("keep" if all_wait else spec.base.run.checkpoints, folder, waves)
+        checkpoints_to_keep(spec.base.run.checkpoints, folder, waves)
     return waves
 
 

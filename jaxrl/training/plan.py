@@ -202,13 +202,15 @@ def checkpoints_to_keep(asked: str, folder: Folder, waves: list[PlannedWave]) ->
         is_cheap = sum(sizes) <= max(_MOST_KEPT_BYTES, _MOST_KEPT_BYTES_PER_STEP * steps)
         asked = "keep" if len(waves) == 1 or is_cheap else "while_running"
     needed = {"keep": sum(sizes), "while_running": max(sizes), "off": 0}[asked]
+    way_out = "set checkpoints to while_running or off"
+    if any(wave.stop < wave.timetable.end for wave in waves):
+        needed, way_out = sum(sizes), "trials, as all of them wait there between rounds"
     place = folder.path.absolute()
     disk = shutil.disk_usage(next(p for p in (place, *place.parents) if p.exists()))
     if needed > (free := hosts.least(disk.free)):
         raise UsageError(
             f"The run is too large: its checkpoints would take {decimal(needed)}, and the disk has "
-            f"{decimal(free)} free. Lower replay_capacity or seeds, or set checkpoints to "
-            "while_running or off."
+            f"{decimal(free)} free. Lower replay_capacity or seeds, or {way_out}."
         )
     return asked
 

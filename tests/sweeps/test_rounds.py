@@ -5,6 +5,8 @@ import contextlib
 import csv
 import io
 import itertools
+import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -12,9 +14,11 @@ import pytest
 import jaxrl
 from helpers import TINY, assert_close, assert_same, finish, launch
 from jaxrl import UsageError
+from jaxrl.cli import printing
 from jaxrl.engine.program import Program
 from jaxrl.files import transactions
 from jaxrl.storage import checkpoints, stored_arrays
+from jaxrl_envs import fixed
 from probes import Target, Walker
 
 # 16 iterations, at whose end a pace of 1 arrives.
@@ -94,6 +98,20 @@ def test_halving_keeps_tasks_apart_and_stops_what_diverges():
         (16, 1, 0),
     ]
     assert walk(**HALVING | {"search": {"reckless": [1, 2]}}).summary["best"] is None
+
+
+def test_halving_says_so_if_its_survivors_diverge(capsys):
+    sweep = walk(**HALVING | {"search": {"pace": [0.5, 1]}}, setting_schedule=[[8, "pace", 3e38]])
+    printing.results(sweep, as_json=False)
+    assert "Every trial that went on diverged, so there is no winner" in capsys.readouterr().out
+
+
+def test_halving_needs_room_on_the_disk_for_every_member(monkeypatch):
+    needed = sum(wave.checkpoint_bytes for wave in walk(**HALVING, dry_run=True).waves)
+    usage = shutil.disk_usage(".")._replace(free=needed - 1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(UsageError, match="or trials, as all of them wait there"):
+        walk(**HALVING, checkpoints="off")
 
 
 @pytest.mark.cpu
@@ -252,6 +270,36 @@ def test_halving_gives_new_seeds_to_its_finalists_and_new_trials_rounds_of_their
     }
     assert position(sweep, None) == 16
     assert jaxrl.rerun(tmp_path, **TRUST).differences == []
+    with pytest.raises(UsageError, match="added to a stopped trial"):
+        sweep.policy(8)
+    with pytest.raises(UsageError, match="more trials would repeat them"):
+        jaxrl.resume(tmp_path, trials=9, **TRUST)
+
+
+def test_the_former_winner_does_not_stand_for_a_sweep_that_is_growing(tmp_path):
+    def stop(row):
+        if row["env_steps"] == 16:
+            raise jaxrl.StopTraining
+
+    walk(search={"pace": [0.5]}, out=tmp_path)
+    stopped = walk(search={"pace": [0.5, 1]}, out=tmp_path, callback=stop)
+    assert (stopped.best, position(stopped, None)) == (None, 16)
+
+
+class Planner(Walker):
+    search: str = fixed("gumbel", "Named as in AlphaZero.")
+
+
+def test_an_agent_may_have_a_setting_named_search(tmp_path):
+    def planned(search, **settings):
+        return jaxrl.sweep(Planner, Target, search=search, **WALK | settings)
+
+    for paces in ([0.5], [0.5, 1]):
+        sweep = planned({"pace": paces, "search": "puct"}, out=tmp_path, final_seeds=0)
+    again = jaxrl.rerun(sweep, progress=False)
+    assert (again.differences, again.run.policy(3).agent.search) == ([], "puct")
+    both = planned({"search": ["gumbel", "puct"]}, dry_run=True)
+    assert tomllib.loads(both.spec.as_toml())["search"] == {"search": ["gumbel", "puct"]}
 
 
 class Killed(BaseException):
@@ -338,7 +386,9 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, settin
     assert not (tmp_path / "out").exists()
 
 
-def test_pbt_repeats_but_cannot_grow(evolved):
-    assert jaxrl.rerun(evolved.path, progress=False).differences == []
+def test_pbt_repeats_and_can_gain_only_final_seeds(tmp_path):
+    for final_seeds in (0, 2):
+        walk(**PBT | {"search": {"pace": PACES[:4]}}, final_seeds=final_seeds, out=tmp_path)
+    assert jaxrl.rerun(tmp_path, progress=False).differences == []
     with pytest.raises(UsageError, match="only its final_seeds"):
-        jaxrl.resume(evolved.path, trials=5, **TRUST)
+        jaxrl.resume(tmp_path, trials=5, **TRUST)
