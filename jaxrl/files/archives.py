@@ -26,7 +26,9 @@ def about(path: Path) -> dict[str, Any]:
         return dict(json.loads(str(file[_ABOUT])))
 
 
-def read(path: Path, row: int | list[int] | None = None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(
+    path: Path, row: int | list[int] | None = None
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The description, and each array or only those rows of it."""
     with np.load(path, allow_pickle=False) as file:
         names = [name for name in file if name != _ABOUT]
