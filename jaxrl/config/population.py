@@ -52,7 +52,11 @@ class Population:
         return range(trials * seeds, len(self))
 
     def with_trials(self, trials: Sequence[Mapping[str, Any]]) -> "Population":
-        return Population(self.base, trials, self.history)
+        """Those that are unchanged are not built again."""
+        changed = Population(self.base, trials, self.history)
+        same = (n for n, x in enumerate(trials) if n in self._configs and x == self.trials[n])
+        changed._configs = {n: self._configs[n] for n in same}
+        return changed
 
     def with_verdict(self, history: History) -> "Population":
         """With a history that numbers its members alike, so that nothing is built again."""

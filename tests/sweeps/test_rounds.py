@@ -154,6 +154,12 @@ def test_pbt_gives_each_trial_the_schedule_that_made_its_state(evolved):
     assert position(again, 0) == position(evolved, evolved.trials[0].members[0])
 
 
+def test_only_the_trials_that_change_are_built_again():
+    before = walk(**PBT, seeds=1, dry_run=True).population
+    after = before.with_trials([{"pace": 2}, *before.trials[1:]])
+    assert (after.config(0).agent.pace, after.config(1) is before.config(1)) == (2, True)
+
+
 def test_pbt_replaces_what_diverges():
     sweep = walk(**PBT | {"search": {"pace": [0.5, 1], "reckless": [0, 1]}})
     assert [trial.status for trial in sweep.trials] == ["finished"] * 4
