@@ -7,6 +7,7 @@ from .api.exporting import export as export
 from .api.inspection import load as load
 from .api.inspection import open_run as open_run
 from .api.inspection import render as render
+from .api.playing import gtp as gtp
 from .api.playing import play as play
 from .api.reporting import report as report
 from .api.rerunning import Rerun as Rerun

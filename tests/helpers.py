@@ -26,6 +26,7 @@ TINY = {
     "eval_episodes": 4,
     "log_every": 32,
 }
+GAMES = Path(__file__).parent / "data" / "tic_tac_toe_games.txt"
 RAINBOW = {"dueling": True, "prioritized": True, "atoms": 11}
 
 

@@ -9,6 +9,7 @@ ALGORITHMS = {
     "td3": "jaxrl.agents.ddpg:td3",
     "sac": "jaxrl.agents.sac:SAC",
     "alphazero": "jaxrl.agents.alphazero:AlphaZero",
+    "imitation": "jaxrl.pretraining.imitation:Imitation",
     "supervised": "jaxrl.pretraining.supervised:Supervised",
     "vae": "jaxrl.pretraining.vae:VAE",
 }

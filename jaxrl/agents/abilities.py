@@ -1,5 +1,6 @@
 """What some agents can do beyond `Agent`'s interface. An agent has one by having its members."""
 
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import jax
@@ -23,3 +24,9 @@ class LearnsEncoder(Protocol):
     def frozen(self, policy: Any, /) -> FrozenEncoder: ...
 
     def sheet(self, policy: Any, env: Any, /) -> np.ndarray | None: ...
+
+
+@runtime_checkable
+class LearnsFromGames(Protocol):
+    def keep_games(self, env: Env, path: Path, /) -> str:
+        """Write a copy of them, which `games=` can name, and say what they are."""

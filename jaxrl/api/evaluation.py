@@ -27,7 +27,8 @@ def evaluate(
     """Score a member's greedy policy on fresh episodes. The settings are `episodes` and `seed`.
 
     A searching agent also takes `simulations` and `search`. In a game, it plays `opponent` after
-    `opening_moves` random moves, or chooses its moves in the file `positions`.
+    `opening_moves` random moves, or chooses its moves in the file `positions`. In Go, the opponent
+    may be `gtp:COMMAND`, which has `engine_timeout` seconds for a move. Its games go to `sgf`.
 
     `path` may be a DeepTraffic submission, whose settings can be given under its own names.
     With `baseline`, a hand-written policy plays instead, and `path` may name an environment.

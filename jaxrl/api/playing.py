@@ -1,6 +1,8 @@
-"""A game in the terminal, against a stored policy."""
+"""Playing against a stored policy: in the terminal, or through the Go Text Protocol."""
 
+import functools
 import string
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from jaxrl.agents.abilities import Searches
 from jaxrl.api.inspection import Source, open_run
 from jaxrl.engine.member import Member, Stream
-from jaxrl.evaluation.subject import SubjectSettings
+from jaxrl.evaluation.subject import SubjectSettings, require_go_player
 from jaxrl.search import Plan
 from jaxrl_envs import Board, Step, UsageError, fixed
 
@@ -21,6 +23,12 @@ _COMMANDS = "hint, undo or quit"
 
 class PlaySettings(SubjectSettings):
     first: bool = fixed(True, "Whether you move first.")
+
+
+class GTPSettings(SubjectSettings):
+    resign_below: float = fixed(
+        -0.95, "It resigns once it expects less than this; at -1, never.", ge=-1, le=1
+    )
 
 
 def play(
@@ -46,9 +54,39 @@ def play(
             "play needs alphazero on a game of stones on a grid, such as connect_four, not "
             f"{run.population.title}."
         )
-    if chosen.simulations is None:
-        subject = subject._replace(agent=subject.agent.replace(eval_simulations=_SIMULATIONS))
+    subject = _thinking_longer(subject, chosen)
     return _TerminalGame(subject, policy.parameters, board, human=int(not chosen.first)).play()
+
+
+def gtp(
+    path: Source,
+    /,
+    member: int | None = None,
+    *,
+    snapshot: int | None = None,
+    trust: Iterable[Any] = (),
+    **settings: Any,
+) -> None:
+    """Be a Go engine, which speaks the Go Text Protocol on standard input and output.
+
+    It returns at `quit`, or when the input ends. Settings: `simulations`, `search`, `resign_below`.
+    """
+    chosen = GTPSettings(**settings)
+    run, member = open_run(path, trust=trust).choose(member)
+    subject, policy = chosen.subject(run, member, snapshot, None)
+    rules = require_go_player(subject, "gtp")
+    from jaxrl.go import player, serving
+
+    at_komi = functools.partial(player.Player, _thinking_longer(subject, chosen), policy.parameters)
+    session = serving.Session(rules, functools.cache(at_komi), chosen.resign_below)
+    for answer in serving.answers(sys.stdin, session):
+        print(answer, end="", flush=True)
+
+
+def _thinking_longer(subject: Member, chosen: SubjectSettings) -> Member:
+    if chosen.simulations is not None:
+        return subject
+    return subject._replace(agent=subject.agent.replace(eval_simulations=_SIMULATIONS))
 
 
 class _TerminalGame:

@@ -71,7 +71,10 @@ def start(
 
 
 def pretrain(kind: str, environment: Environment = "lane", /, **settings: Any) -> Run:
-    """Train a `supervised` or `vae` encoder of camera frames. The other arguments are `train`'s."""
+    """Train a `supervised` or `vae` encoder of camera frames, or an `imitation` of `games`.
+
+    The other arguments are `train`'s.
+    """
     if kind.lower() not in pretraining.KINDS:
         raise unknown("kind of pretraining", kind, pretraining.KINDS)
     return train(kind, environment, **settings)

@@ -1,5 +1,7 @@
 """The commands that use a trained policy."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +28,8 @@ def eval_command(
 
     In a game also: simulations, search, opponent (random, mcts:N or a run), opening_moves, and
     positions (a file of solved positions).
+
+    In Go, opponent="gtp:COMMAND" plays another engine. Keys: sgf (a folder), engine_timeout.
 
     With baseline=NAME it scores a hand-written policy, and DIR may be an environment's name.
     """
@@ -74,6 +78,21 @@ def play(
     """Play a board game against a policy. Keys: first, simulations, search."""
     given = options.parse(settings, jaxrl.play)
     jaxrl.play(directory, member, snapshot=snapshot, trust=trust or (), **given)
+
+
+@app.command()
+def gtp(
+    directory: options.Directory,
+    settings: options.Assignments = None,
+    member: options.Member = None,
+    snapshot: options.Snapshot = None,
+    trust: options.Trust = None,
+) -> None:
+    """Be a Go engine for Sabaki, GoGui or a match. Keys: simulations, search, resign_below."""
+    given = options.parse(settings, jaxrl.gtp)
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")  # a comment may be in any encoding
+    jaxrl.gtp(directory, member, snapshot=snapshot, trust=trust or (), **given)
 
 
 @app.command()

@@ -40,8 +40,8 @@ def train(
 
 @app.command()
 def pretrain(
-    kind: Annotated[str, typer.Argument(metavar="supervised|vae")],
-    environment: Annotated[str, typer.Argument(metavar="lane")],
+    kind: Annotated[str, typer.Argument(metavar="imitation|supervised|vae")],
+    environment: Annotated[str, typer.Argument(metavar="ENV")],
     settings: options.Assignments = None,
     preset: options.Preset = "default",
     config: options.ConfigFile = None,
@@ -49,7 +49,7 @@ def pretrain(
     out: options.Out = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train an encoder of camera frames, for train's encoder=DIR."""
+    """Imitate games=PATH, for train's init_from=DIR, or train lane's encoder, for encoder=DIR."""
     from jaxrl.cli import printing
 
     given = options.parse(settings, jaxrl.train) | ({} if seed is None else {"seed": seed})

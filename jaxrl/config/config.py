@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxrl.agents import ALGORITHMS
+from jaxrl.agents.abilities import LearnsFromGames
 from jaxrl.agents.agent import Agent
 from jaxrl.config import encoders, toml
 from jaxrl.config.code import Code
@@ -18,6 +19,7 @@ from jaxrl_envs.registry import is_users_code, parameter_names, require_complete
 from jaxrl_envs.settings import Settings
 
 NAMES = ("algorithm", "environment")
+GAMES_FILE = "games.npz"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,11 +76,13 @@ class Config:
             raise
 
     def as_toml(self, stored: bool = False) -> str:
-        """Every setting, with its help. A `stored` file names the copy of its encoder beside it."""
+        """Every setting, with its help. A `stored` file names the copies of its inputs beside it."""
         run = self.run.values()
         if stored and run["encoder"]:
             run["encoder"] = encoders.FILE_NAME
         agent = self.unbound_agent.values()
+        if stored and isinstance(self.unbound_agent, LearnsFromGames):
+            agent["games"] = GAMES_FILE
         if callable(agent.get("network")):
             agent["network"] = self.document.get("network") or self.code.add(agent["network"])
         # A class's fields are its parameters. Of a function's, only those given are known.

@@ -44,12 +44,12 @@ def read(path: Path | str) -> Document:
 
 
 def read_settings(path: Path | str) -> Document:
-    """As `nested` gives them. `encoder` is relative to the file, since runs keep a copy there."""
+    """As `nested` gives them. Inputs are relative to the file, since runs keep a copy there."""
     document = nested(read(path))
-    if document.get("encoder") and isinstance(document["encoder"], str):
-        document["encoder"] = str(
-            Path(path).absolute().parent / Path(document["encoder"]).expanduser()
-        )
+    imitates = str(document.get("algorithm", "imitation")).lower() == "imitation"
+    for name in ("encoder", "games") if imitates else ("encoder",):
+        if document.get(name) and isinstance(document[name], str):
+            document[name] = str(Path(path).absolute().parent / Path(document[name]).expanduser())
     return document
 
 

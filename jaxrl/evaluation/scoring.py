@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import pydantic
 
 from jaxrl.agents.abilities import Searches
@@ -13,7 +14,7 @@ from jaxrl.config.settings import MAX_EPISODES
 from jaxrl.engine.member import Member, Stream
 from jaxrl.evaluation import positions
 from jaxrl.evaluation.scores import reported_scores
-from jaxrl.evaluation.subject import SeedSettings, SubjectSettings
+from jaxrl.evaluation.subject import SeedSettings, SubjectSettings, require_go_player
 from jaxrl.learning.episodes import Episodes, play_alone, play_match
 from jaxrl.search import opponents, random_action
 from jaxrl.search.planning import MAX_SIMULATIONS
@@ -25,7 +26,9 @@ from jaxrl_envs.wrappers import has_legal_actions
 
 _NODES_AT_ONCE = 2**18  # of all the trees in a batch of positions
 _RIVAL_KEYS = {"opponent_member", "opponent_snapshot", "opponent_simulations"}
-_MATCH_KEYS = {"opponent", "opening_moves", *_RIVAL_KEYS}
+_ENGINE_KEYS = {"engine_timeout", "sgf"}
+_MATCH_KEYS = {"opponent", "opening_moves", *_RIVAL_KEYS, *_ENGINE_KEYS}
+_ENGINE = "gtp:"
 
 
 class EpisodeSettings(SeedSettings):
@@ -41,7 +44,9 @@ class EpisodeSettings(SeedSettings):
 
 
 class EvalSettings(SubjectSettings, EpisodeSettings):
-    opponent: str = fixed("", "random, mcts:SIMULATIONS or a run folder; by default training's.")
+    opponent: str = fixed(
+        "", "random, mcts:SIMULATIONS, gtp:COMMAND or a run folder; by default training's."
+    )
     opening_moves: int | None = fixed(None, "Random moves that start each game.", ge=0, le=10_000)
     opponent_member: int | None = fixed(None, "Of the opponent's run.", ge=0)
     opponent_snapshot: int | None = fixed(None, "Of the opponent's run.", ge=0)
@@ -51,9 +56,13 @@ class EvalSettings(SubjectSettings, EpisodeSettings):
         ge=0,
         le=MAX_SIMULATIONS,
     )
+    engine_timeout: float = fixed(
+        60.0, "Seconds that a GTP engine may take over a command.", gt=0, le=86_400
+    )
+    sgf: str = fixed("", "A folder for the games against a GTP engine; by default in the run's.")
     positions: str = fixed("", "A file of solved positions to choose moves in, instead of playing.")
 
-    @pydantic.field_validator("opponent", "positions", mode="before")
+    @pydantic.field_validator("opponent", "positions", "sgf", mode="before")
     @classmethod
     def _as_text(cls, value: object) -> object:
         return str(Path(value)) if isinstance(value, os.PathLike) else value
@@ -99,6 +108,8 @@ def of_policy(
         if idle := sorted({*_MATCH_KEYS, "episodes"} & chosen.model_fields_set):
             raise UsageError(f"With positions no games are played, so {idle[0]} has no use.")
         scores = _on_positions(subject, policy.parameters, Path(chosen.positions).expanduser())
+    elif chosen.opponent.lower().startswith(_ENGINE):  # the caller's, and never a stored one
+        scores = _against_engine(subject, policy.parameters, chosen, run.path)
     elif subject.env.competitive:
         scores = _in_match(subject, policy.parameters, chosen, open_run)
     else:
@@ -126,11 +137,15 @@ def _in_match(
     name, opening = chosen.opponent or usual, chosen.opening_moves
     opening = opponents.usual_opening(subject.env) if opening is None else opening
     rival = None
+    if idle := sorted(chosen.model_fields_set & _ENGINE_KEYS):
+        raise UsageError(f"{idle[0]} is for an opponent that is gtp:COMMAND, not for {name}.")
     if opponents.is_built_in(name):
         if idle := sorted(chosen.model_fields_set & _RIVAL_KEYS):
             raise UsageError(f"{idle[0]} is for an opponent that is a run, not for {name}.")
     elif not Path(name).expanduser().is_dir():
-        raise UsageError(f"The opponent {name!r} is not random, mcts:SIMULATIONS or a run folder.")
+        raise UsageError(
+            f"The opponent {name!r} is not random, mcts:SIMULATIONS, gtp:COMMAND or a run folder."
+        )
     else:
         other, member = open_run(name).choose(chosen.opponent_member)
         policy = other.policy(member, chosen.opponent_snapshot)
@@ -144,6 +159,31 @@ def _in_match(
     )
     scores = reported_scores(subject.env, jax.device_get(played))
     return {"opponent": name, "opening_moves": opening} | scores
+
+
+def _against_engine(
+    subject: Member, parameters: Any, chosen: EvalSettings, run: Path
+) -> dict[str, Any]:
+    env, opening = subject.env, chosen.opening_moves
+    rules = require_go_player(subject, "A GTP opponent")
+    from jaxrl.go import engine, match, player
+
+    if idle := sorted(chosen.model_fields_set & _RIVAL_KEYS):
+        raise UsageError(f"{idle[0]} is for an opponent that is a run, not for a GTP engine.")
+    opening = opponents.usual_opening(env) if opening is None else opening
+    ours = player.Player(subject, parameters, rules.komi)
+    with engine.running(chosen.opponent[len(_ENGINE) :], chosen.engine_timeout) as theirs:
+        games = match.Match(ours, theirs, rules, env.max_steps)
+        folder, numbers = match.folder_for(chosen.sgf, run), range(chosen.episodes_in(env))
+        outcomes = [games.play(number, chosen.seed, opening, folder) for number in numbers]
+    returns, lengths, hung = np.array(outcomes).T
+    return {
+        "opponent": games.engine_name,
+        "opening_moves": opening,
+        **reported_scores(env, Episodes(returns, lengths, {})),
+        "decided_by_dead_stones": int(hung.sum()),
+        "sgf": str(folder),
+    }
 
 
 @jax.jit(static_argnums=2)

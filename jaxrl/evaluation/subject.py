@@ -6,6 +6,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jaxrl import go
 from jaxrl.agents.abilities import Searches
 from jaxrl.config import toml
 from jaxrl.engine import devices
@@ -62,6 +63,13 @@ class SubjectSettings(SeedSettings):
         if isinstance(agent, Searches) and agent.eval_simulations:
             env.check_determinism()
         return Member(agent, env, np.uint32(self.seed))
+
+
+def require_go_player(subject: Member, purpose: str) -> go.Rules:
+    rules = go.require(subject.env, purpose)
+    if not isinstance(subject.agent, Searches):
+        raise UsageError(f"{purpose} needs an agent that searches, such as alphazero.")
+    return rules
 
 
 def _form(part: ArraySpace) -> Any:

@@ -1,3 +1,3 @@
-"""Encoders of camera frames, which are trained before an agent is."""
+"""What is trained before an agent is: encoders of camera frames, and imitation of games."""
 
-KINDS = ("supervised", "vae")
+KINDS = ("imitation", "supervised", "vae")

@@ -15,6 +15,7 @@ import pydantic
 
 from jaxrl import files
 from jaxrl.config import Population, Wave, encoders, toml
+from jaxrl.config.config import GAMES_FILE
 from jaxrl.config.population import History
 from jaxrl.files import transactions
 from jaxrl.storage import checkpoints, migration
@@ -59,6 +60,7 @@ class Folder:
     metrics: Path = _file("metrics.csv")
     curve: Path = _file("curve.png")
     encoder: Path = _file(encoders.FILE_NAME)
+    games: Path = _file(GAMES_FILE)
     sweep: Path = _file("sweep.toml")
     trials: Path = _file("trials.jsonl")
     history: Path = _file("history.json")

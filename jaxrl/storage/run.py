@@ -29,8 +29,9 @@ class Run:
         self._scratch = scratch.holding(self.path)
         code = trained.recall(self.folder, code)
         settings = self.folder.read_settings(self.folder.config)
-        if settings.get("encoder") and self.folder.encoder.exists():
-            settings["encoder"] = str(self.folder.encoder.absolute())
+        for name, copy in (("encoder", self.folder.encoder), ("games", self.folder.games)):
+            if settings.get(name) and copy.exists():
+                settings[name] = str(copy.absolute())
         trials, history = self.folder.read_trials(), self.folder.read_history()
         self.population = Population(Config(settings, code), trials, history)
         self._finished_at: int | None = None  # so that it stays as it is if the folder is extended

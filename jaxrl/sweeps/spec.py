@@ -21,7 +21,7 @@ DEFAULT_SEEDS = 4
 SCHEDULE = "setting_schedule"
 _COMMON_TO_ALL_TRIALS = (
     *("encoder", *NAMES, "seed", "seeds", "checkpoints", "tensorboard", "shards"),
-    *("preset", "preset_scale", SCHEDULE),
+    *("preset", "preset_scale", "games", "komi_margin", SCHEDULE),
 )
 _USUAL_ROUNDS = {"halving": 3, "pbt": 10}
 

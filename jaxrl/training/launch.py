@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl import files
+from jaxrl.agents.abilities import LearnsFromGames
 from jaxrl.config import Config, Population, encoders
 from jaxrl.engine import devices, hosts
 from jaxrl.files import transactions
@@ -70,6 +71,9 @@ class Launch:
                     staged = Folder(path)
                     if encoder := population.base.run.encoder:
                         encoders.write(staged.encoder, encoders.read(Path(encoder)))
+                    if isinstance(population.base.unbound_agent, LearnsFromGames):
+                        agent: Any = population.base.agent
+                        self.display.say(agent.keep_games(population.base.env, staged.games))
                     for name, text in texts.items():
                         files.write_text(path / name, text)
                     write_records(staged, population, [], {})

@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxrl import files
@@ -123,8 +124,8 @@ def _branch(launch: Launch, population: Population, waves: list[PlannedWave]) ->
             staged = Folder(path).extension
             for each in (each for each in progress if each.iteration):
                 _hand_over(folder, staged, each)
-            if folder.encoder.exists():
-                transactions.share(folder.encoder, staged.encoder)
+            for kept in filter(Path.exists, (folder.encoder, folder.games)):
+                transactions.share(kept, staged.path / kept.name)
             if folder.metrics.exists():
                 shutil.copyfile(folder.metrics, staged.metrics)
             write_records(staged, population, progress, {"earlier": earlier})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from helpers import TINY, assert_close, assert_same, tiny
+from helpers import GAMES, TINY, assert_close, assert_same, tiny
 from jaxrl import UsageError
 from jaxrl.agents import ALGORITHMS
 from probes import Bandit, Constant
@@ -16,6 +16,7 @@ SHORT = TINY | {"total_steps": 256}
 SMALL = {"total_steps": 256, "num_envs": 8, "rollout_steps": 4}
 SEARCH = {"simulations": 2, "eval_simulations": 0, "updates": 2, "batch_size": 8, "hidden": [8]}
 FRAMES = {"total_steps": 16, "updates": 2, "batch_size": 4, "env.image_height": 24, "hidden": [8]}
+RECORDED = {"games": GAMES, "eval_simulations": 0, "updates": 2, "batch_size": 8, "hidden": [8]}
 EVERY_AGENT = {
     "q_learning": ("gridworld", SMALL),
     "dqn": ("cartpole", TINY),
@@ -25,6 +26,7 @@ EVERY_AGENT = {
     "td3": ("pendulum", TINY | {"atoms": 11}),
     "sac": ("pendulum", TINY | {"warmup_steps": 64}),
     "alphazero": ("tic_tac_toe", SMALL | SEARCH | {"replay_capacity": 64}),
+    "imitation": ("tic_tac_toe", SMALL | RECORDED),
     "supervised": ("lane", FRAMES | {"conv": [[4, 4, 4]], "eval_episodes": 2}),
     "vae": ("lane", FRAMES | {"conv": [[4, 4, 4]], "eval_episodes": 2}),
 }

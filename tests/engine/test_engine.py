@@ -6,7 +6,7 @@ import pytest
 
 import jaxrl
 import jaxrl_envs
-from helpers import TINY, assert_close, assert_same, tiny
+from helpers import GAMES, TINY, assert_close, assert_same, tiny
 from jaxrl.agents import ALGORITHMS
 from jaxrl.config.configuring import configure
 from jaxrl.config.population import Population
@@ -49,6 +49,7 @@ PAIRS = [
     ("sac", "pendulum", "default", 3),
     ("alphazero", "tic_tac_toe", "none", 3),
     ("alphazero", "connect_four", "large", 1),
+    ("imitation", "tic_tac_toe", "default", 3),
     ("supervised", "lane", "default", 3),
     ("vae", "lane", "default", 1),
 ]
@@ -63,7 +64,8 @@ def test_every_agent_and_environment_is_lowered():
 def test_every_program_lowers_for_cuda_and_tpu_without_a_host_callback(
     algorithm, environment, preset, width
 ):
-    config = configure(algorithm, environment, {}, preset=preset)
+    given = {"games": GAMES, "held_out": 0.5} if algorithm == "imitation" else {}
+    config = configure(algorithm, environment, given, preset=preset)
     program = Program(Member(config.agent, config.env, 0).signature(), Layout(width, 1, 1, 1), 4)
     for part in ["init", "learn", "evaluate"] + ["warm_up"] * (config.agent.warmup_iterations > 0):
         function, arguments = program.function(part)

@@ -141,6 +141,12 @@ class Stones(Duel):
     def board(self) -> Board | None:
         return _rules(_game(type(self)))[1]
 
+    @property
+    def komi(self) -> float | None:
+        """In Go, the points that White is given."""
+        game = _game(type(self))
+        return float(game._game.komi) if game.id.startswith("go_") else None
+
 
 class UsersDuel(Duel):
     def render(self, state: Played) -> np.ndarray:

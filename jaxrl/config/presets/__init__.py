@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.agents import ALGORITHMS
+from jaxrl.networks.two_headed import TwoHeadedSettings
 from jaxrl_envs.errors import unknown
+
+_OF_EVALUATION = ("opponent", "eval_episodes", "eval_simulations", "considered_actions")
 
 
 def tables(algorithm: str) -> dict[str, dict[str, Any]]:
@@ -34,6 +37,9 @@ def get(
     `given` KEY any other value, since that makes it another task. `accelerator_scale` is what
     its sizes are multiplied by, to fill an accelerator. An environment on the host has a `family`.
     """
+    if algorithm == "imitation":  # so that self-play can go on from it, with its own preset
+        tuned = get("alphazero", environment, name, given, family)
+        return {k: tuned[k] for k in (*TwoHeadedSettings.names(), *_OF_EVALUATION) if k in tuned}
     found, name = tables(algorithm), name.lower()
     own, beneath = _matching(found, environment), {}
     if family:
