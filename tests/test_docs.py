@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from docs import api_reference, reference
-from helpers import finish, launch
+from helpers import GAMES, finish, launch
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -17,12 +17,14 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 QUICK = ["environments.md", "extending.md", "export.md", "jobs.md", "settings.md", "spaces.md"]
 QUICK += ["on_policy.md", "repeating.md"]
 SHORTENED = ["agents.md", "deeptraffic.md", "games.md", "lane.md", "libraries.md"]
+SHORTENED += ["imitation.md"]
 LONG = ["README.md", "training.md", "runs.md", "bench.md", *SHORTENED]
 LONG += ["tutorial.md", "migrating.md", "sweeps.md", "host.md"]
 # These need a cluster or a GPU, or are run by test_experiments.py, or have no examples.
 OTHERS = ["scale.md", "experiments.md", "performance.md", "fused.md"]
 OTHERS += ["architecture.md", "glossary.md", "api.md"]
 OTHERS += ["callbacks.md", "notebooks.md"]  # tests/api runs these, and looks at what they leave
+OTHERS += ["go.md"]  # it needs GNU Go, and tests/go runs its like
 CUT = ["total_steps=2048", "eval_episodes=2", "checkpoints=off"]
 
 # A page's examples share a process, so that JAX is imported and each program is loaded only once.
@@ -100,6 +102,7 @@ def test_examples_run(name, tmp_path):
     (tmp_path / "my_map.yaml").write_text(
         "tile_size: 0.585\ntiles:\n- [curve_left/W, curve_left/N]\n- [curve_left/S, curve_left/E]\n"
     )
+    (tmp_path / "games.txt").write_bytes(GAMES.read_bytes())
     examples = []
     for language, text in blocks:
         if language == "sh":

@@ -76,7 +76,7 @@ class Config:
             raise
 
     def as_toml(self, stored: bool = False) -> str:
-        """Every setting, with its help. A `stored` file names the copies of its inputs beside it."""
+        """Every setting, with its help. A `stored` file names its inputs' copies beside it."""
         run = self.run.values()
         if stored and run["encoder"]:
             run["encoder"] = encoders.FILE_NAME

@@ -41,7 +41,9 @@ class Engine:
         received, deadline = b"", time.monotonic() + self._timeout
         while not (response := _RESPONSE.match(received)):
             if received[:1] not in b"=?" or len(received) > _LONGEST_RESPONSE:
-                raise self._fault(f"answered {command!r} with {_quoted(received)}, which is not GTP")
+                raise self._fault(
+                    f"answered {command!r} with {_quoted(received)}, which is not GTP"
+                )
             left = deadline - time.monotonic()
             if left <= 0 or not select.select([self._output], [], [], left)[0]:
                 raise self._fault(

@@ -38,7 +38,8 @@ class Player:
 
     def choose(self, game: Game, colour: str, game_number: int = 0) -> tuple[Move, float]:
         """The move, and the value that it expects, from −1 for a loss to 1."""
-        state, turn = self.state_of(game, colour), np.uint32([game_number, len(game.moves)])
+        state = self.state_of(game, colour)
+        turn = np.array([game_number, len(game.moves)], np.uint32)
         found = jax.device_get(_plan(self._member, self._parameters, state, turn))
         # pgx lets a position be repeated, as a loss. A referee would not.
         ranking = [found.action, *np.lexsort((-found.weights, -found.visits))]

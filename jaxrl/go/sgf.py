@@ -17,7 +17,7 @@ MAX_GAME_BYTES = 2**20
 _MOST_DAMAGED = 20  # games in a file. Each may cost a scan of MAX_GAME_BYTES.
 _GAME = re.compile(rb"\(\s*;")
 _SURELY_A_GAME = re.compile(rb"\(\s*;[^;]*?(GM|FF|SZ)\s*\[")  # and not a variation
-# In these, a character's second byte can be ] or \. Each is read as the superset that editors write.
+# In these, a character's second byte can be ] or \. Each is read as its usual superset.
 _TWO_BYTES = {"shift_jis": "cp932", "gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950"}
 _TWO_BYTES |= {name: name for name in _TWO_BYTES.values()}
 _DRAWS = ("0", "draw", "jigo", "d")

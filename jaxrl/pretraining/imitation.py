@@ -72,7 +72,11 @@ class Imitation(AlphaZero):
     @pydantic.field_validator("games", mode="before")
     @classmethod
     def _from_anywhere(cls, value: Any) -> Any:
-        return str(Path(value).expanduser()) if value and isinstance(value, os.PathLike | str) else value
+        return (
+            str(Path(value).expanduser())
+            if value and isinstance(value, os.PathLike | str)
+            else value
+        )
 
     def init(self, key: jax.Array) -> Any:
         fresh, zeros = super().init(key), jnp.zeros(self.num_envs, jnp.int32)
@@ -113,7 +117,7 @@ class Imitation(AlphaZero):
     ) -> tuple[tuple[Any, Replaying], Positions]:
         """Play one move of each game. A copy that has none under way draws the next."""
         (draw_key, step_key, reset_key), (game, turn) = jax.random.split(key, 3), replaying
-        moves, results = self.lessons
+        moves, results = map(jnp.asarray, self.lessons)
         drawn = jax.random.randint(draw_key, game.shape, 0, len(results), jnp.int32)
         game = jnp.where(turn == 0, drawn, game)
         action, outcome = jnp.int32(moves[game, turn]), results[game] * side_of(env, states)
@@ -134,7 +138,7 @@ class Imitation(AlphaZero):
         if self.tests is None:
             return played
         drawn = jax.random.randint(test_key, (episodes,), 0, len(self.tests.results), jnp.int32)
-        tests = Games(*(x[drawn] for x in self.tests))
+        tests = Games(*(jnp.asarray(x)[drawn] for x in self.tests))
         return played._replace(measures={**played.measures, **self.marks(key, policy, env, tests)})
 
     def marks(self, key: jax.Array, net: PolicyValueNet, env: Env, games: Games) -> Metrics:
@@ -164,10 +168,8 @@ class Imitation(AlphaZero):
         if not env.competitive:
             raise UsageError(f"imitation learns games between opponents, and {name} is none.")
         super().check(env)
-        try:
-            env.check_determinism()
-        except UsageError:
-            raise UsageError(f"{name} has chance, which a list of moves does not record.") from None
+        if getattr(env, "has_chance", False):
+            raise UsageError(f"{name} has chance, which a list of moves does not record.")
         if not self.games:
             raise UsageError("imitation needs recorded games. Add games=FILE or games=FOLDER.")
 

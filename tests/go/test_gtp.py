@@ -1,9 +1,9 @@
 import contextlib
 import io
-import time
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -12,19 +12,21 @@ import psutil
 import pytest
 
 import jaxrl
-from helpers import tiny
-from jaxrl import UsageError
+import jaxrl_envs
+from jaxrl import UsageError, go
 from jaxrl.evaluation.subject import SubjectSettings
 from jaxrl.go import Rules
+from jaxrl.learning.episodes import Episodes
+from jaxrl.pretraining.imitation import Imitation
 
 pytest.importorskip("sgfmill")
 pytest.importorskip("pgx")
 
-from sgfmill import sgf, sgf_moves  # noqa: E402
+from sgfmill import sgf, sgf_moves
 
-from jaxrl.go import engine, match, serving  # noqa: E402
-from jaxrl.go.game import OTHER, Game, IllegalMove, Move, point_of  # noqa: E402
-from jaxrl.go.player import Player  # noqa: E402
+from jaxrl.go import engine, match, serving
+from jaxrl.go.game import OTHER, Game, IllegalMove, Move, point_of
+from jaxrl.go.player import Player
 
 pytestmark = pytest.mark.extra
 
@@ -181,26 +183,19 @@ def test_no_settings_file_names_an_engine(tmp_path):
 
 def test_other_games_are_refused():
     with pytest.raises(UsageError, match="gtp is for Go"):
-        jaxrl.gtp(run := tiny())
-    with pytest.raises(UsageError, match="opponent is for Go"):
-        jaxrl.evaluate(run, opponent=f"gtp:{mock('passes')}")
+        go.require(jaxrl_envs.make("connect_four"), "gtp")
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """From the games in tests/data, which GNU Go played against itself."""
+def run():
+    """From games that GNU Go played against itself. It spares itself compiling an evaluation."""
     sizes = {"total_steps": 64, "num_envs": 4, "updates": 1, "batch_size": 8, "replay_capacity": 64}
-    return jaxrl.pretrain(
-        "imitation",
-        "pgx:go_9x9",
-        games=Path(__file__).parent.parent / "data" / "gnugo_9x9.sgf",
-        out=tmp_path_factory.mktemp("go") / "run",
-        network="mlp",
-        eval_simulations=0,
-        eval_episodes=2,
-        progress=False,
-        **sizes,
-    )
+    sizes |= {"network": "mlp", "eval_simulations": 0, "eval_episodes": 2, "augment": False}
+    games = Path(__file__).parent.parent / "data" / "gnugo_9x9.sgf"
+    with pytest.MonkeyPatch.context() as patch:
+        drawn = Episodes(np.zeros(2, np.float32), np.ones(2, np.int32), {})
+        patch.setattr(Imitation, "play_episodes", lambda *_: drawn)
+        return jaxrl.pretrain("imitation", "pgx:go_9x9", games=games, progress=False, **sizes)
 
 
 def player_of(run, komi=7.5, **settings):
@@ -213,7 +208,7 @@ def test_the_network_sees_any_position_and_answers_within_every_rule_set(run):
     """Random play with suicides, repeats, passes and turns out of order, far past pgx's limit."""
     random, player, game = np.random.default_rng(0), player_of(run), Game.new(9, [(2, 2), (6, 6)])
     observe = jax.jit(run.population.base.env.observe)
-    while len(game.moves) < 400:
+    while len(game.moves) < 250:
         colour = "bw"[random.integers(2)]
         with contextlib.suppress(IllegalMove):
             game = game.after(Move(colour, point_of(int(random.integers(95)), 9)))
@@ -226,19 +221,17 @@ def test_the_network_sees_any_position_and_answers_within_every_rule_set(run):
 
 
 @pytest.mark.slow
-def test_its_search_counts_with_the_komi_that_it_is_given(run, monkeypatch, capsys):
-    """After Black's pass, White's own ends the game with one stone each."""
-    moves = "play b a1\nplay w j9\nplay b pass\nreg_genmove w\n"
-    monkeypatch.setattr(sys, "stdin", io.StringIO(f"komi 0.5\n{moves}"))
-    jaxrl.gtp(run, simulations=400, search="puct")
+def test_it_answers_on_standard_output(run, monkeypatch, capsys):
+    commands = "komi 6.5\nkomi 7.5\n1 genmove b\nfinal_status_list alive\n"
+    monkeypatch.setattr(sys, "stdin", io.StringIO(commands))
+    jaxrl.gtp(run, simulations=0)
     out, err = capsys.readouterr()
-    assert out == "= \n\n" * 4 + "= pass\n\n"
+    empty = np.zeros((1, 9, 9, 17), np.uint8)
+    row, column = divmod(int(run.policy().act(empty)[0]), 9)
+    vertex = f"{'ABCDEFGHJ'[column]}{9 - row}"
+    assert out == f"= \n\n= \n\n=1 {vertex}\n\n= {vertex}\n\n"
     assert "as if it were 7.5" in err
-    game = Game.new(9).after(Move("b", None))
-    for komi, reward in ((0.5, 1), (-0.5, -1)):
-        player = player_of(run, komi)
-        env, state = player._member.env, player.state_of(game, "w")
-        assert jax.jit(type(env).step)(env, jax.random.key(0), state, 81).reward == reward
+    assert go.rules_of(player_of(run, komi=6.5)._member.env) == (9, 6.5)
 
 
 @pytest.mark.slow

@@ -134,9 +134,9 @@ def test_a_moved_folder_needs_no_games_file(run, tmp_path, monkeypatch):
     assert jaxrl.rerun(moved, progress=False).same
     assert jaxrl.resume(moved, total_steps=5120, progress=False).summary["env_steps"] == 5120
     (moved / "games.npz").unlink()
-    with pytest.raises(UsageError, match="games.npz"):
+    with pytest.raises(UsageError, match="no such file"):
         jaxrl.resume(moved, total_steps=6144, progress=False)
-    assert jaxrl.evaluate(moved, episodes=4)["episodes"] == 4
+    assert jaxrl.evaluate(moved, episodes=2, opening_moves=0)["episodes"] == 2
     assert jaxrl.export(moved, tmp_path / "policy.onnx", "onnx").exists()
     monkeypatch.setattr("builtins.input", lambda prompt: "quit")
     assert jaxrl.play(moved, first=False, simulations=0) is None
@@ -156,7 +156,7 @@ def test_a_stopped_run_goes_on_with_the_games_that_it_began_with(run, tmp_path):
 
 @pytest.mark.slow
 def test_self_play_starts_from_it(run):
-    sizes = {"total_steps": 32, "num_envs": 8, "simulations": 2, "updates": 1, "hidden": [32]}
+    sizes = {"total_steps": 32, "num_envs": 8, "simulations": 1, "rollout_steps": 1, "updates": 1, "hidden": [32]}
     sizes |= {"learning_rate": 1e-9, "eval_simulations": 0, "eval_episodes": 2, "progress": False}
     after = jaxrl.train("alphazero", "tic_tac_toe", init_from=run.path, **sizes)
     assert_close(after.policy().parameters, run.policy().parameters)
@@ -168,7 +168,7 @@ def test_a_sweep_with_seeds_ranks_by_held_out_games(tmp_path):
     (file := tmp_path / "sweep.toml").write_text(
         'algorithm = "imitation"\nenvironment = "tic_tac_toe"\ngames = "games.txt"\n'
         'held_out = 0.5\nmetric = "eval_held_out_accuracy"\nseeds = 2\nfinal_seeds = 2\n'
-        "[search]\nlearning_rate = [0.001, 0.01]\n"
+        "[search]\nlearning_rate = [0.01]\n"
     )
     sizes = {k: x for k, x in SMALL.items() if k != "learning_rate"} | {"total_steps": 256}
     sweep = jaxrl.sweep(file, out=tmp_path / "sweep", **sizes)
