@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -119,7 +120,9 @@ class Spec:
         """A sweep file with every setting, which repeats the sweep."""
         own = "".join(toml.line(*item) + "\n" for item in self.settings.values().items())
         search = [toml.line(name, _entry(dimension)) for name, dimension in self.dimensions.items()]
-        return f"{own}\n{self.base.as_toml(stored=True)}\n[search]\n" + "\n".join(search) + "\n"
+        # AlphaZero's setting of that name would clash with the table, which alone can change it.
+        base = re.sub(r"(?m)^search = .*\n(?=[\s\S]*^\[env\])", "", self.base.as_toml(stored=True))
+        return f"{own}\n{base}\n[search]\n" + "\n".join(search) + "\n"
 
 
 def split(document: Mapping[str, Any]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
