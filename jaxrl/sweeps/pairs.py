@@ -193,7 +193,7 @@ def _flat(layer: Document, home: Path, code: Code | None) -> Document:
     settings = toml.nested(layer)
     for key in settings.keys() & CODE_KEYS if code else ():
         settings[key] = _name(key, settings[key], code)
-    for key, start in (("encoder", home), ("init_from", Path())):
+    for key, start in (("encoder", home), ("games", home), ("init_from", Path())):
         if isinstance(path := settings.get(key), str | os.PathLike) and path:
             settings[key] = str((start / Path(path).expanduser()).absolute())
     if not isinstance(search := settings.pop("search", {}), Mapping):

@@ -32,7 +32,7 @@ def imitate(games, **settings):
     "content",
     [
         GAMES,
-        '\ufeff# mine\r\n1,4,2,5,3,1-0\r\n,,,\r\n"941576";0–1\r\n521\t1-0 # resigned',
+        '\ufeff# mine\r\n1,4,2,5,3,,,1-0\r\n,,,\r\n"941576";0–1\r\n521\t1-0 # resigned',
         "14253 *\r9 4 1 5 7 6\r521 1-0\r",
     ],
 )
@@ -45,10 +45,11 @@ def test_lists_of_moves_as_people_save_them(content, tmp_path):
 
 def test_unusable_games_are_counted_by_cause(tmp_path):
     lines = ["moves,result", "11 1-0", "55 0-1", "142536", "12", "14253 0-1", "1-0", "1.4E+4"]
-    found = read(tmp_path, "\n".join([*lines, "1425,3", "1234567891", GAMES]))
+    found = read(tmp_path, "\n".join([*lines, "1425,3", "1234567891", "1,,2,1-0", "#N/A,1-0", GAMES]))
     assert found.about.games == 3
     assert {k: (x.games, int(x.first.split()[-1])) for k, x in found.about.skipped.items()} == {
-        "with a word that is neither a move nor a result": (2, 1),
+        "with a word that is neither a move nor a result": (3, 1),
+        "with an empty cell among their moves": (1, 11),
         "with an illegal move": (2, 2),
         "that go on after their end": (1, 4),
         "that are unfinished and have no result": (1, 5),
