@@ -176,12 +176,13 @@ def _against_engine(
         games = match.Match(ours, theirs, rules, env.max_steps)
         folder, numbers = match.folder_for(chosen.sgf, run), range(chosen.episodes_in(env))
         outcomes = [games.play(number, chosen.seed, opening, folder) for number in numbers]
-    returns, lengths, hung = np.array(outcomes).T
+    returns, lengths, hung, disputed = np.array(outcomes).T
     return {
         "opponent": games.engine_name,
         "opening_moves": opening,
         **reported_scores(env, Episodes(returns, lengths, {})),
         "decided_by_dead_stones": int(hung.sum()),
+        "disputed": int(disputed.sum()),
         "sgf": str(folder),
     }
 

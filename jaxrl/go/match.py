@@ -18,7 +18,8 @@ from jaxrl_envs import UsageError
 class Outcome(NamedTuple):
     earned: float  # by the policy: 1, 0 or −1
     moves: int  # after the opening
-    hung_on_dead_stones: bool  # whether leaving them on the board would have changed the winner
+    hung_on_dead_stones: bool = False  # whether leaving them would have changed the winner
+    is_disputed: bool = False  # whether the engine's own count has another winner
 
 
 class Match:
@@ -37,12 +38,12 @@ class Match:
             opened = len(self._game.moves)
             if self._engine_resigns(ours, number):
                 result = f"{ours.upper()}+R"
-                return Outcome(1, len(self._game.moves) - opened, False)
+                return Outcome(1, len(self._game.moves) - opened)
             lead = self._game.lead(self._rules.komi, self._dead_stones())
             result, winner = result_of(lead), np.sign(lead)
             differs = winner != np.sign(self._game.lead(self._rules.komi))
             earned = winner if ours == BLACK else -winner
-            return Outcome(earned, len(self._game.moves) - opened, bool(differs))
+            return Outcome(earned, len(self._game.moves) - opened, differs, self._disputes(result))
         except UsageError as error:
             raise UsageError(f"{error} Game {number + 1} is saved that far, as {path}.") from None
         finally:
@@ -84,6 +85,14 @@ class Match:
         except Refusal:
             return []
         return [point for point in map(self._point, listed.split()) if point]
+
+    def _disputes(self, result: str) -> bool:
+        """An engine may count a region as its own before it has closed the border."""
+        try:
+            theirs = self._engine.ask("final_score")[:1].upper()
+        except Refusal:
+            return False
+        return theirs in ("B", "W", "0") and theirs != result[0]
 
     def _point(self, vertex: str) -> Point | None:
         try:

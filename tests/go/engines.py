@@ -18,6 +18,8 @@ for line in sys.stdin:
         moves.append(arguments[1])
     elif name == "final_status_list" and fault == "claims":
         answer = "= " + "\n".join(moves)
+    elif name == "final_score" and fault == "claims":
+        answer = "= B+1"
     elif name == "genmove":
         if fault == "dies":
             sys.exit("out of memory")

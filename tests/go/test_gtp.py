@@ -139,6 +139,7 @@ def test_a_match_is_counted_and_recorded(manner, earned, results, tmp_path):
     outcomes = play(mock(manner), tmp_path)
     assert [each.earned for each in outcomes] == earned
     assert [each.hung_on_dead_stones for each in outcomes] == [manner == "claims", False]
+    assert [each.is_disputed for each in outcomes] == [manner == "claims"] * 2
     first, second = (sgf.Sgf_game.from_bytes(x.read_bytes()) for x in sorted(tmp_path.iterdir()))
     assert [game.get_root().get("RE") for game in (first, second)] == results
     assert (first.get_player_name("w"), second.get_player_name("w")) == ("Mock]", "jaxrl")

@@ -45,7 +45,9 @@ def test_lists_of_moves_as_people_save_them(content, tmp_path):
 
 def test_unusable_games_are_counted_by_cause(tmp_path):
     lines = ["moves,result", "11 1-0", "55 0-1", "142536", "12", "14253 0-1", "1-0", "1.4E+4"]
-    found = read(tmp_path, "\n".join([*lines, "1425,3", "1234567891", "1,,2,1-0", "#N/A,1-0", GAMES]))
+    found = read(
+        tmp_path, "\n".join([*lines, "1425,3", "1234567891", "1,,2,1-0", "#N/A,1-0", GAMES])
+    )
     assert found.about.games == 3
     assert {k: (x.games, int(x.first.split()[-1])) for k, x in found.about.skipped.items()} == {
         "with a word that is neither a move nor a result": (3, 1),
@@ -157,7 +159,14 @@ def test_a_stopped_run_goes_on_with_the_games_that_it_began_with(run, tmp_path):
 
 @pytest.mark.slow
 def test_self_play_starts_from_it(run):
-    sizes = {"total_steps": 32, "num_envs": 8, "simulations": 1, "rollout_steps": 1, "updates": 1, "hidden": [32]}
+    sizes = {
+        "total_steps": 32,
+        "num_envs": 8,
+        "simulations": 1,
+        "rollout_steps": 1,
+        "updates": 1,
+        "hidden": [32],
+    }
     sizes |= {"learning_rate": 1e-9, "eval_simulations": 0, "eval_episodes": 2, "progress": False}
     after = jaxrl.train("alphazero", "tic_tac_toe", init_from=run.path, **sizes)
     assert_close(after.policy().parameters, run.policy().parameters)
