@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_envs.animation import Animation
 from jaxrl_envs.board import Board
-from jaxrl_envs.chance import refuse_chance
+from jaxrl_envs.chance import draws_in
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import Settings, count
 from jaxrl_envs.spaces import ArraySpace, Space
@@ -124,9 +124,10 @@ class Env(Settings):
         """For a game of stones on a grid: its symmetries, and what its moves are called."""
         return None
 
-    def check_determinism(self) -> None:
-        """Raise a `UsageError` if steps involve chance, since a search would foresee it."""
-        refuse_chance(self)
+    @property
+    def has_chance(self) -> bool | jax.Array:
+        """Whether a search must average over outcomes. By default, whether steps draw numbers."""
+        return draws_in(self) > 0
 
     def check_discount(self, gamma: float) -> None:
         """Raise a `UsageError` if the task has no best policy at this discount."""

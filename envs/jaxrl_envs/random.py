@@ -23,7 +23,7 @@ def key(seed: int | jax.Array) -> jax.Array:
     return jax.random.key(jnp.uint32(seed), impl=_COUNTER_HASH)
 
 
-def _mix(x: jax.Array) -> jax.Array:
+def mix(x: jax.Array) -> jax.Array:
     """A bijection on 32 bits, with the low-bias constants from Chris Wellons's hash prospector."""
     x = (x ^ (x >> 16)) * np.uint32(0x21F0AAAD)
     x = (x ^ (x >> 15)) * np.uint32(0x735A2D97)
@@ -33,7 +33,7 @@ def _mix(x: jax.Array) -> jax.Array:
 @jax.jit(static_argnums=2)  # traced and lowered once for each shape, not once for each use
 def _hash(words: jax.Array, counter: jax.Array, use: int) -> jax.Array:
     salt = np.uint32(use)
-    return _mix(_mix(counter + (words[0] ^ salt)) ^ (words[1] + salt))
+    return mix(mix(counter + (words[0] ^ salt)) ^ (words[1] + salt))
 
 
 def _derive(words: jax.Array, counter: jax.Array, use: int) -> jax.Array:

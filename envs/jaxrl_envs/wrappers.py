@@ -12,7 +12,7 @@ import pydantic
 from jaxrl_envs import numbering
 from jaxrl_envs.animation import Animation
 from jaxrl_envs.board import Board
-from jaxrl_envs.chance import refuse_chance
+from jaxrl_envs.chance import draws_in
 from jaxrl_envs.env import Baseline, Env, Step
 from jaxrl_envs.errors import UsageError
 from jaxrl_envs.faults import is_usable
@@ -60,10 +60,10 @@ class Wrapper(Env):
             self.env.board if sees_the_same and self.action_space == self.env.action_space else None
         )
 
-    def check_determinism(self) -> None:
-        self.env.check_determinism()
-        if type(self).__module__ != __name__:  # those below add none
-            refuse_chance(self, self.env)
+    @property
+    def has_chance(self) -> bool | jax.Array:
+        adds_some = type(self).__module__ != __name__ and draws_in(self) > draws_in(self.env)
+        return adds_some or self.env.has_chance
 
     def for_evaluation(self) -> Env:
         """A time limit that the evaluation has of its own takes the place of training's."""

@@ -16,7 +16,7 @@ from jaxrl.replay.buffer import MAX_CAPACITY, UpdateSettings
 from jaxrl.replay.positions import Positions
 from jaxrl.replay.table import take
 from jaxrl.search import PUCT, Gumbel, Plan, Rule, opponents, plan
-from jaxrl.search.planning import MAX_SIMULATIONS, legal_each, side
+from jaxrl.search.planning import MAX_SIMULATIONS, legal_each, require_searchable, side
 from jaxrl.search.rules import GumbelSettings, PUCTSettings
 from jaxrl_envs import Batch, Board, Env, UsageError, count, fixed, group, number, numbering
 
@@ -29,7 +29,7 @@ class SelfPlay(NamedTuple):
 
 
 class AlphaZero(Agent):
-    """Self-play guided by tree search, for games and deterministic tasks."""
+    """Self-play guided by tree search, for games and for tasks with discrete actions."""
 
     gamma: float = number(1.0, "Discount.", ge=0, le=1)
     search: Literal["gumbel", "puct"] = fixed("gumbel", "Gumbel needs fewer simulations.")
@@ -206,7 +206,8 @@ class AlphaZero(Agent):
             logits, head = self.model.apply(net, jax.vmap(env.observe)(states))
             return logits / softening, self.value(env, head)
 
-        return plan(key, env, states, evaluate, rule, simulations, gamma=self.gamma)
+        options: dict[str, Any] = {"gamma": self.gamma, "value_scale": self.value_scale}
+        return plan(key, env, states, evaluate, rule, simulations, divisible=True, **options)
 
     def choose_actions(
         self, key: jax.Array, policy: PolicyValueNet, env: Env, states: Any
@@ -271,6 +272,5 @@ class AlphaZero(Agent):
             raise UsageError(f"The players of {name} have separate rewards, which a search lacks.")
         if self.architecture.network == "resnet" and not is_a_grid(env.observation_space):
             raise UsageError("network = resnet needs observations of rows × columns × planes.")
-        env.check_determinism()
-        env.for_evaluation().check_determinism()
+        require_searchable(env)
         env.check_discount(self.gamma)

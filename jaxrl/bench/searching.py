@@ -111,6 +111,7 @@ def _search(network: nn.Module, rule: str, simulations: int) -> Any:
             outputs = jnp.asarray(network.apply({"params": params}, seen))
             return sharpness * outputs[:, :-1], jnp.tanh(outputs[:, -1])
 
-        return search.plan(jaxrl_envs.key(0), env, states, evaluate, chosen, simulations)
+        key = jaxrl_envs.key(0)
+        return search.plan(key, env, states, evaluate, chosen, simulations, divisible=True)
 
     return run

@@ -10,7 +10,7 @@ from jaxrl.agents.abilities import Searches
 from jaxrl.config import toml
 from jaxrl.engine import devices
 from jaxrl.engine.member import Member, Stream
-from jaxrl.search.planning import MAX_SIMULATIONS
+from jaxrl.search.planning import MAX_SIMULATIONS, require_searchable
 from jaxrl.storage import Policy, Run
 from jaxrl_envs import Env, UsageError, count, fixed
 from jaxrl_envs.conformance import check_shapes
@@ -60,7 +60,7 @@ class SubjectSettings(SeedSettings):
                     raise UsageError(f"{type(agent).__name__} does not search, so it has no {key}.")
                 agent = agent.replace(**{setting: value})
         if isinstance(agent, Searches) and agent.eval_simulations:
-            env.check_determinism()
+            require_searchable(env)
         return Member(agent, env, np.uint32(self.seed))
 
 

@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.search.tree import Nodes, first_best
-from jaxrl_envs import count, number
+from jaxrl.search.tree import LEAST_PRIOR, Nodes, first_best
+from jaxrl_envs import count, fixed, number
 from jaxrl_envs.settings import Settings
-
-LEAST_PRIOR = 1e-30  # of a legal action
 
 
 class Rule(Settings):
     """A rule must prefer the highest prior at a node that has tried nothing yet."""
+
+    least_span: float = number(1e-8, "The narrowest range that values are scaled by.", gt=0)
 
     @abc.abstractmethod
     def scores(self, nodes: Nodes) -> jax.Array:
@@ -55,7 +55,7 @@ class UCT(Rule):
     exploration: float = number(2**0.5, "The weight of the confidence bound.", ge=0)
 
     def scores(self, nodes: Nodes) -> jax.Array:
-        bound = jnp.sqrt(jnp.log(nodes.visits.sum(axis=0)) / nodes.visits)
+        bound = jnp.sqrt(jnp.log(nodes.total(nodes.visits)) / nodes.visits)
         tried = nodes.q + self.exploration * bound
         return jnp.where(nodes.visits > 0, tried, 1e30 * (1 + nodes.prior))
 
@@ -72,10 +72,10 @@ class PUCT(PUCTSettings, Rule):
     """AlphaZero's rule, with values scaled to each node's range as in MuZero."""
 
     def scores(self, nodes: Nodes) -> jax.Array:
-        tried, total = nodes.visits > 0, 1 + nodes.visits.sum(axis=0)
+        tried, total = nodes.visits > 0, 1 + nodes.total(nodes.visits)
         known = jnp.where(tried, nodes.q, nodes.value)
-        low = jnp.minimum(known.min(axis=0), nodes.value)
-        span = jnp.maximum(jnp.maximum(known.max(axis=0), nodes.value) - low, 1e-8)
+        low = jnp.minimum(nodes.lowest(known), nodes.value)
+        span = jnp.maximum(jnp.maximum(nodes.highest(known), nodes.value) - low, self.least_span)
         weight = jnp.sqrt(total) * (self.c_puct + jnp.log(1 + (total + 1) / self.c_base))
         return jnp.where(tried, nodes.q - low, 0) / span + weight * nodes.prior / (nodes.visits + 1)
 
@@ -103,13 +103,14 @@ class GumbelSettings(Settings):
     gumbel_scale: float = number(1.0, "Gumbel: the scale of the root's noise; 0 is greedy.", ge=0)
     c_visit: float = number(50.0, "Gumbel: values weigh c_scale × (c_visit + visits).", ge=0)
     c_scale: float = number(0.1, "Gumbel: see c_visit.", ge=0)
+    rescale_values: bool = fixed(True, "Gumbel: scale each node's values to their range first.")
 
 
 class Gumbel(GumbelSettings, Rule):
     """Sequential halving over actions drawn without replacement (Danihelka et al. 2022)."""
 
     def scores(self, nodes: Nodes) -> jax.Array:
-        return self._improved_policy(nodes) - nodes.visits / (1 + nodes.visits.sum(axis=0))
+        return self._improved_policy(nodes) - nodes.visits / (1 + nodes.total(nodes.visits))
 
     def draw_noise(self, key: jax.Array, legal: jax.Array) -> jax.Array:
         return self.gumbel_scale * jax.random.gumbel(key, legal.shape, jnp.float32)
@@ -117,9 +118,8 @@ class Gumbel(GumbelSettings, Rule):
     def choose_at_root(self, roots: Nodes, noise: jax.Array, simulations: int) -> jax.Array:
         most = min(self.considered_actions, len(roots.prior))
         schedule = jnp.asarray(halving_schedule(most, simulations), jnp.float32)
-        due = schedule[
-            jnp.minimum(roots.legal.sum(axis=0), most), jnp.int32(roots.visits.sum(axis=0))
-        ]
+        legal = roots.total(jnp.int32(roots.legal))
+        due = schedule[jnp.minimum(legal, most), jnp.int32(roots.total(roots.visits))]
         scores = jnp.where(roots.visits == due, self._root_scores(roots, noise), -jnp.inf)
         return _best_legal(roots, scores)
 
@@ -136,22 +136,26 @@ class Gumbel(GumbelSettings, Rule):
 
     def _improved_policy(self, nodes: Nodes) -> jax.Array:
         advantages = jnp.where(nodes.legal, self._advantages(nodes), -jnp.inf)
-        weights = nodes.prior * jnp.exp(advantages - advantages.max(axis=0))
-        return weights / weights.sum(axis=0)
+        weights = nodes.prior * jnp.exp(advantages - nodes.highest(advantages))
+        return weights / nodes.total(weights)
 
     def _advantages(self, nodes: Nodes) -> jax.Array:
-        """The paper's σ of the completed values, scaled to their range first."""
+        """The paper's σ of the completed values, less a constant."""
         values = completed_values(nodes)
-        low = values.min(axis=0)
-        span = jnp.maximum(values.max(axis=0) - low, 1e-8)
-        return (values - low) * (self.c_scale * (self.c_visit + nodes.visits.max(axis=0)) / span)
+        low, weight = (
+            nodes.lowest(values),
+            self.c_scale * (self.c_visit + nodes.highest(nodes.visits)),
+        )
+        if self.rescale_values:
+            weight /= jnp.maximum(nodes.highest(values) - low, self.least_span)
+        return (values - low) * weight
 
 
 def completed_values(nodes: Nodes) -> jax.Array:
     """Each action's value. An untried one gets a mix of the estimate and the tried ones' values."""
-    tried, total = nodes.visits > 0, nodes.visits.sum(axis=0)
+    tried, total = nodes.visits > 0, nodes.total(nodes.visits)
     weights = jnp.where(tried, nodes.prior, 0)
-    mean = (weights * nodes.q).sum(axis=0) / jnp.maximum(weights.sum(axis=0), LEAST_PRIOR)
+    mean = nodes.total(weights * nodes.q) / jnp.maximum(nodes.total(weights), LEAST_PRIOR)
     return jnp.where(tried, nodes.q, (nodes.estimate + total * mean) / (total + 1))
 
 
@@ -170,7 +174,7 @@ def halving_schedule(most_actions: int, simulations: int) -> np.ndarray:
 
 
 def _best_legal(nodes: Nodes, scores: jax.Array) -> jax.Array:
-    return first_best(jnp.where(nodes.legal, scores, -jnp.inf))
+    return nodes.first_best(jnp.where(nodes.legal, scores, -jnp.inf))
 
 
 def _most_visited(roots: Nodes, scores: jax.Array) -> jax.Array:

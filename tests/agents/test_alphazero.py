@@ -128,8 +128,12 @@ def test_augmentation_turns_the_policy_with_the_board():
 
 
 @pytest.mark.slow
-def test_it_finds_the_shortest_way_through_a_grid_world():
-    assert jaxrl.train("alphazero", "gridworld", progress=False).returns == pytest.approx([0.8])
+def test_it_finds_the_best_way_through_a_grid_world_with_and_without_slip():
+    """Both share a program, in which the slip decides how to search."""
+    for slip, best, margin in ((0.0, 0.8, 1e-5), (0.2, 0.705, 0.02)):
+        settings = {"env.slip": slip, "eval_every": 81_920, "progress": False}
+        run = jaxrl.train("alphazero", "gridworld", **settings)
+        assert run.returns == pytest.approx([best], abs=margin)
 
 
 @pytest.mark.slow
@@ -276,7 +280,6 @@ def test_render_animates_a_whole_game(untrained, tmp_path):
     ("environment", "settings", "message"),
     [
         ("pendulum", {}, "discrete actions"),
-        ("gridworld", {"env.slip": 0.1}, "env.slip=0"),
         ("cartpole", {"network": "resnet"}, "rows × columns"),
         ("tic_tac_toe", {"opponent": "mcts:0"}, "random or mcts:N"),
         ("tic_tac_toe", {"frame_stack": 2}, "mix the turns"),

@@ -109,12 +109,16 @@ def test_pgx_games_conform():
 
     assert "drawing" in jaxrl_envs.check("pgx:Othello")
     check_shapes(jaxrl_envs.make("pgx:animal_shogi"))
+    backgammon = jaxrl_envs.make("pgx:backgammon")
+    check_shapes(backgammon)
+    assert backgammon.has_chance
+    assert np.all(backgammon.observation_space.low < 0)  # the opponent's pieces
 
 
 @pytest.mark.extra
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("backgammon", "dice"), ("kuhn_poker", "hidden"), ("go", "Unknown")],
+    [("kuhn_poker", "hidden"), ("go", "Unknown")],
 )
 def test_other_pgx_games_are_refused_with_the_reason(name, reason):
     with pytest.raises(UsageError, match=reason):

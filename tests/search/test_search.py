@@ -1,4 +1,5 @@
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +48,17 @@ def planned(env, states, evaluate, rule, simulations, **options):
     return jax.device_get(plan(KEY, states))
 
 
+def as_on_an_accelerator(*arguments, **options):
+    """`search.plan`, with the trees that a GPU would get."""
+    choose = jax.lax.platform_dependent
+
+    def for_a_gpu(*given, **forms):
+        return forms["tpu"](*given) if "tpu" in forms else choose(*given, **forms)
+
+    with mock.patch.object(jax.lax, "platform_dependent", for_a_gpu):
+        return search.plan(*arguments, **options)
+
+
 def by_mctx(env, states, evaluate, name, simulations, gamma, root_noise):
     import mctx
 
@@ -65,6 +77,9 @@ def by_mctx(env, states, evaluate, name, simulations, gamma, root_noise):
 
     logits, value = evaluate(KEY, states)
     policy = mctx.gumbel_muzero_policy
+    if name == "unscaled":
+        unscaled = functools.partial(mctx.qtransform_completed_by_mix_value, rescale_values=False)
+        policy = functools.partial(policy, qtransform=unscaled)
     if name == "puct":
         logits = jnp.log(0.75 * jax.nn.softmax(logits, where=legal_in(states)) + 0.25 * root_noise)
         policy = functools.partial(mctx.muzero_policy, dirichlet_fraction=0.0)
@@ -75,10 +90,16 @@ def by_mctx(env, states, evaluate, name, simulations, gamma, root_noise):
 @pytest.mark.extra
 @pytest.mark.parametrize(
     ("game", "gamma", "name"),
-    [("connect_four", 1.0, "puct"), ("connect_four", 1.0, "gumbel"), ("cartpole", 0.9, "puct")],
+    [
+        ("connect_four", 1.0, "puct"),
+        ("connect_four", 1.0, "gumbel"),
+        ("cartpole", 0.9, "puct"),
+        pytest.param("connect_four", 1.0, "unscaled", marks=pytest.mark.slow),
+    ],
 )
 def test_visit_counts_are_those_of_mctx(game, gamma, name):
-    env, rule, size, simulations = jaxrl_envs.make(game), RULES[name], 160, 50
+    env, size, simulations = jaxrl_envs.make(game), 160, 50
+    rule = search.Gumbel(rescale_values=False) if name == "unscaled" else RULES[name]
     env = env.unwrapped  # mctx would search on beyond a time limit
 
     @jax.jit
@@ -87,20 +108,51 @@ def test_visit_counts_are_those_of_mctx(game, gamma, name):
         legal = search.planning.legal_each(env, states)
         noise = rule.draw_noise(KEY, legal.T).T
         theirs = by_mctx(env, states, evaluate, name, simulations, gamma, noise)
-        if name == "gumbel":
+        if name != "puct":
             noise = theirs.search_tree.extra_data.root_gumbel
-        ours = search.plan(KEY, env, states, evaluate, rule, simulations, gamma=gamma, noise=noise)
+        ours = [
+            plan(KEY, env, states, evaluate, rule, simulations, gamma=gamma, noise=noise)
+            for plan in (search.plan, as_on_an_accelerator)
+        ]
         return ours, theirs.action, theirs.action_weights, theirs.search_tree.summary()
 
     openings = jax.jit(lambda: [random_openings(KEY, env, size, n) for n in (3, 30)])()
     for states, sharpness in zip(openings, (5.0, 0.5), strict=True):
-        ours, action, weights, theirs = jax.device_get(both(states, sharpness))
-        same = (ours.visits == theirs.visit_counts).all(axis=1)
-        assert same.mean() > 0.97  # the others met a tie, which rounding settles
-        tried = same[:, None] & (ours.visits > 0)
-        np.testing.assert_allclose(ours.action_values[tried], theirs.qvalues[tried], atol=1e-4)
-        assert (abs(ours.weights - weights)[same].max(axis=1) < 1e-3).mean() > 0.97
-        assert name == "puct" or (ours.action == action)[same].mean() > 0.99
+        forms, action, weights, theirs = jax.device_get(both(states, sharpness))
+        for ours in forms:
+            same = (ours.visits == theirs.visit_counts).all(axis=1)
+            assert same.mean() > 0.97  # the others met a tie, which rounding settles
+            tried = same[:, None] & (ours.visits > 0)
+            np.testing.assert_allclose(ours.action_values[tried], theirs.qvalues[tried], atol=1e-4)
+            assert (abs(ours.weights - weights)[same].max(axis=1) < 1e-3).mean() > 0.97
+            assert name == "puct" or (ours.action == action)[same].mean() > 0.99
+
+
+@pytest.mark.slow
+def test_an_accelerators_trees_agree_with_many_actions_and_a_time_limit():
+    env, rule = jaxrl_envs.make("tic_tac_toe", max_steps=5), search.UCT()
+    arguments = KEY, env, random_openings(KEY, env, 64, 3), linear(env, 1.0), rule, 60
+    linked, flat = jax.jit(lambda: (search.plan(*arguments), as_on_an_accelerator(*arguments)))()
+    np.testing.assert_array_equal(linked.visits, flat.visits)
+    np.testing.assert_allclose(linked.action_values, flat.action_values, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_blocks_of_a_large_batch_find_what_the_whole_does(monkeypatch):
+    monkeypatch.setattr(search.planning, "_BLOCK", 8)
+    env, sizes = jaxrl_envs.make("connect_four"), set()
+    states = random_openings(KEY, env, 29, 4)
+
+    def evaluate(key, states):
+        sizes.add(len(states.steps))
+        return linear(env, 1.0)(key, states)
+
+    whole, parts = (
+        planned(env, states, evaluate, search.Gumbel(), 12, divisible=x) for x in (False, True)
+    )
+    assert sizes == {29, 10}
+    np.testing.assert_array_equal(whole.visits, parts.visits)
+    np.testing.assert_allclose(whole.action_values, parts.action_values, atol=1e-4)
 
 
 @pytest.mark.extra

@@ -13,8 +13,7 @@ import jaxrl_envs
 from helpers import TINY, assert_same, products, tiny
 from jaxrl import UsageError
 from jaxrl.config.configuring import configure
-from jaxrl.evaluation.subject import SubjectSettings
-from jaxrl_envs import Box, Discrete, Step, TimeLimit, Wrapper, fixed, number
+from jaxrl_envs import Box, Discrete, Step, TimeLimit, number
 from jaxrl_envs.conformance import check_shapes
 from probes import ChannelsFirst, Coin, Constant, Convoy, Steering
 
@@ -199,61 +198,6 @@ def test_a_stack_that_could_be_read_in_two_ways_is_asked_about():
     with pytest.raises(UsageError, match="channel_axis=first"):
         jaxrl.build("dqn", Grey, frame_stack=9, replay_capacity=1)
     jaxrl.build("dqn", Grey, frame_stack=9, replay_capacity=1, channel_axis="first")
-
-
-class Gamble(Coin):
-    def step(self, key, side, action):
-        return Step(side, jnp.where(action == 0, 0.6, jax.random.bernoulli(key, 0.4)), True)
-
-
-class KeepsItsKey(Coin):
-    place: str = fixed("step", "")
-
-    def reset(self, key):
-        return key
-
-    def step(self, _, key, action):
-        reward = (
-            jax.lax.cond(action == 0, jax.random.uniform, lambda _: 0.0, key)
-            if self.place == "step"
-            else 0
-        )
-        return Step(key, reward, True)
-
-    def observe(self, key):
-        return jax.random.uniform(key, (2,)) if self.place == "observe" else jnp.zeros(2)
-
-
-class Sticky(Wrapper):
-    def step(self, key, state, action):
-        return self.env.step(key, state, action * jax.random.bernoulli(key))
-
-
-@pytest.mark.parametrize(
-    "env", [Gamble(), KeepsItsKey(), KeepsItsKey(place="observe"), Sticky(Coin())], ids=range(4)
-)
-def test_a_search_is_refused_wherever_it_would_foresee_chance(env):
-    with pytest.raises(UsageError, match="would foresee"):
-        jaxrl.build("alphazero", env)
-
-
-def test_it_is_refused_wherever_else_it_is_put():
-    class Examined(Coin):
-        def for_evaluation(self):
-            return Gamble()
-
-    with pytest.raises(UsageError, match="would foresee"):
-        jaxrl.build("alphazero", Examined)
-    with pytest.raises(UsageError, match="slip"):
-        jaxrl.build("alphazero", "gridworld").replace(env_params={"slip": 0.3})
-    agent = configure("alphazero", "gridworld", {}).agent
-    with pytest.raises(UsageError, match="slip"):
-        SubjectSettings().in_env(jaxrl.Policy(agent, (), 0), jaxrl_envs.make("gridworld"))
-
-
-def test_chance_at_the_start_alone_is_no_obstacle():
-    jaxrl.build("alphazero", Coin, action_repeat=2)
-    jaxrl.build("alphazero", "gridworld", action_repeat=2)
 
 
 class LongerTest(Constant):

@@ -1,4 +1,4 @@
-"""pgx's games: those for one player, and those for two who see everything and roll no dice."""
+"""pgx's games: those for one player, and those for two who see everything."""
 
 import functools
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ def _grid(side: int, symmetry: Any = "square", other_move: str = "pass") -> Boar
 # Of games that come in one size: the longest that pgx allows, and any board for stones.
 _GAMES = {
     "animal_shogi": (256, None),
+    "backgammon": (1000, None),  # pgx sets no limit
     "chess": (512, None),
     "connect_four": (42, Board(6, 7, tuple(range(7)), "mirror")),
     "gardner_chess": (256, None),
@@ -35,13 +36,10 @@ _GAMES = {
     "tic_tac_toe": (9, Board(3, 3, tuple(range(9)), "square")),
 }
 _ALONE = ("2048", *(name for name in pgx.available_envs() if name.startswith("minatar")))
-REFUSED = {
-    "backgammon": "it has dice, which a search would foresee",
-    **dict.fromkeys(
-        ("bridge_bidding", "kuhn_poker", "leduc_holdem", "mahjong", "sparrow_mahjong"),
-        "each player's hand is hidden, and a search would see it",
-    ),
-}
+REFUSED = dict.fromkeys(
+    ("bridge_bidding", "kuhn_poker", "leduc_holdem", "mahjong", "sparrow_mahjong"),
+    "each player's hand is hidden, and a search would see it",
+)
 NAMES = (*_GAMES, "go_9x9", "go_19x19", "hex", *_ALONE, *REFUSED)
 
 _in_32_bits = jax.enable_x64(False)  # pgx mixes its types under `jax_enable_x64`
@@ -60,7 +58,8 @@ class Pgx(Adapter):
         seen = _example(type(self)).observation
         if seen.dtype == bool:
             return Box(0, 1, seen.shape, "uint8")
-        return Box(0 if self._is_pgx_own else -np.inf, np.inf, seen.shape)
+        has_signs = not self._is_pgx_own or _game(type(self)).id == "backgammon"
+        return Box(-np.inf if has_signs else 0, np.inf, seen.shape)
 
     @property
     def action_space(self) -> Discrete:

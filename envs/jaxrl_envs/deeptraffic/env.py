@@ -16,7 +16,6 @@ from jaxrl_envs.deeptraffic import road as rules
 from jaxrl_envs.deeptraffic.road import CARS, MPH_PER_SPEED, ROUND, STAGGER, Draws, Road
 from jaxrl_envs.deeptraffic.view import View
 from jaxrl_envs.env import Baseline, Env, Median, Step
-from jaxrl_envs.errors import UsageError
 from jaxrl_envs.settings import INT32_MAX, count, fixed, number
 from jaxrl_envs.spaces import Box, Discrete
 from jaxrl_envs.wrappers import select
@@ -155,9 +154,6 @@ class DeepTraffic(Env):
             "faster": functools.partial(always, rules.FASTER),
             "rule": rule,
         }
-
-    def check_determinism(self) -> None:
-        raise UsageError("DeepTraffic's traffic moves at random, which a search cannot plan for.")
 
     @property
     def animation(self) -> Animation:

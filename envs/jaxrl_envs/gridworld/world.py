@@ -62,12 +62,9 @@ class GridWorld(Env):
     def observe(self, state: jax.Array) -> jax.Array:
         return jnp.asarray(state, jnp.int32)
 
-    def check_determinism(self) -> None:
-        if self.slip > 0:
-            raise UsageError(
-                f"With slip = {self.slip} a move has several outcomes, and a search would plan "
-                "for only one of them. Set env.slip=0."
-            )
+    @property
+    def has_chance(self) -> bool | jax.Array:
+        return self.slip > 0
 
     def check_discount(self, gamma: float) -> None:
         if gamma == 1 and self.step_reward > 0:

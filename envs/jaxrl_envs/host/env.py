@@ -94,11 +94,6 @@ class HostEnv(Env):
     def for_evaluation(self) -> Env:
         return self.replace(purpose="scoring") if self.purpose == "training" else self
 
-    def check_determinism(self) -> None:
-        raise UsageError(
-            f"{type(self).__name__} runs on the host, so a search cannot try moves and go back."
-        )
-
     @property
     def animation(self) -> Animation:
         return Animation(self.interface.steps_per_second)
