@@ -54,7 +54,9 @@ def with_new_keys(key: jax.Array, state: Any, is_key: Sequence[bool]) -> Any:
         return jnp.asarray(jax.random.wrap_key_data(words, impl=jax.random.key_impl(old)))
 
     leaves, form = jax.tree.flatten(state)
-    return form.unflatten(renewed(i, x) if is_key[i] else x for i, x in enumerate(leaves))
+    return jax.tree.unflatten(
+        form, [renewed(i, x) if is_key[i] else x for i, x in enumerate(leaves)]
+    )
 
 
 def fingerprint(state: Any, is_key: Sequence[bool]) -> jax.Array:
@@ -69,7 +71,7 @@ def fingerprint(state: Any, is_key: Sequence[bool]) -> jax.Array:
 
 
 def _is_typed_key(array: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def _traced(env: "Env") -> tuple[Any, int, list[Any]]:

@@ -55,10 +55,12 @@ class FlatTrees(NamedTuple):
     @classmethod
     def rooted_at(cls, roots: Nodes, states: Any, simulations: int) -> Self:
         size, batch = simulations + 1, len(roots.value)
+        # As broadcasts, since XLA would work out anything else as one huge constant.
+        ways = jnp.int16([_OFF_THE_WAY] + [_CLOSED] * simulations)
         return cls(
             FusingNodes(*(jnp.tile(x, size) for x in roots)),
-            jnp.full((size, size, batch), _CLOSED, jnp.int16).at[0].set(_OFF_THE_WAY),
-            jnp.zeros((size, 2, size, batch), jnp.float32).at[0, 1].set(1),
+            jnp.broadcast_to(ways[:, None, None], (size, size, batch)),
+            jnp.broadcast_to(jnp.float32([0, 1])[:, None, None], (size, 2, size, batch)),
             padded(states, size * batch),
         )
 

@@ -64,20 +64,11 @@ def plan(
     roots = roots._replace(prior=rule.root_prior(roots.prior, root_noise))
 
     if simulations:
-        search = _Search(env, evaluate, rule, simulations, gamma, divisible)
-        has_chance, start = env.has_chance, _Start(roots, states, root_noise)
         # Scaled to their own range, the errors of a few samples would look like real differences.
-        cautious = rule.replace(least_span=jnp.maximum(rule.least_span, value_scale))
-        forms = search._replace(rule=cautious).with_chance, search.without_chance
-        if isinstance(has_chance, jax.core.Tracer):
-            roots = jax.lax.cond(has_chance, *forms, key, start)
-            rule = rule.replace(
-                least_span=jnp.where(has_chance, cautious.least_span, rule.least_span)
-            )
-        else:
-            roots, rule = (
-                (forms[0](key, start), cautious) if has_chance else (forms[1](key, start), rule)
-            )
+        cautious = jnp.maximum(rule.least_span, value_scale)
+        rule = rule.replace(least_span=jnp.where(env.has_chance, cautious, rule.least_span))
+        search = _Search(env, evaluate, rule, simulations, gamma, divisible)
+        roots = search.run(key, _Start(roots, states, root_noise))
         action, weights = rule.conclude(play_key, roots, root_noise)
     else:
         action, weights = first_best(roots.prior), roots.prior
@@ -125,7 +116,7 @@ class _Start(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """Its methods run all the simulations, and give the roots as they are afterwards."""
+    """All the simulations, in the trees that suit the environment and the platform."""
 
     env: Env
     evaluate: Evaluator
@@ -134,14 +125,21 @@ class _Search(NamedTuple):
     gamma: float | jax.Array
     divisible: bool
 
-    def without_chance(self, key: jax.Array, start: _Start) -> Nodes:
+    def run(self, key: jax.Array, start: _Start) -> Nodes:
+        has_chance = self.env.has_chance
+        if isinstance(has_chance, jax.core.Tracer):  # it depends on a setting such as the slip
+            forms = self._with_chance, self._without_chance
+            return Nodes(*jax.lax.cond(has_chance, *forms, key, start))
+        return self._with_chance(key, start) if has_chance else self._without_chance(key, start)
+
+    def _without_chance(self, key: jax.Array, start: _Start) -> Nodes:
         grow = self._grower(self._move)
         linked = on_accelerator = functools.partial(grow, Trees.rooted_at, Trees.grown)
         if flat.is_small_enough(start.roots, self.simulations):
             on_accelerator = functools.partial(grow, flat.FlatTrees.rooted_at, flat.FlatTrees.grown)
         return self._in_best_form(linked, on_accelerator, key, start)
 
-    def with_chance(self, key: jax.Array, start: _Start) -> Nodes:
+    def _with_chance(self, key: jax.Array, start: _Start) -> Nodes:
         is_key = chance.keys_in_state(self.env)
 
         def move(key: jax.Array, state: Any, action: jax.Array) -> Move:
@@ -164,6 +162,7 @@ class _Search(NamedTuple):
         return Nodes(*jax.lax.platform_dependent(key, start, default=on_cpu, **forms))
 
     def _grower(self, move_one: Callable[..., Move]) -> Callable[..., Nodes]:
+        """A function that grows trees of any form, and gives their roots."""
         # Under `jit`, the forms share one trace of the environment and of the network.
         evaluate = jax.jit(functools.partial(_evaluated, self.env, self.evaluate))
 
@@ -175,17 +174,14 @@ class _Search(NamedTuple):
         def grow(rooted_at: Any, grown: Any, key: jax.Array, start: _Start) -> Nodes:
             def simulate(done: jax.Array, trees: Any) -> Any:
                 evaluate_key = jax.random.split(jax.random.fold_in(key, done))[1]
-                first = self.rule.choose_at_root(
-                    roots := trees.roots, start.noise, self.simulations
-                )
+                roots = trees.roots
+                first = self.rule.choose_at_root(roots, start.noise, self.simulations)
                 # The nth try of every first action has the same luck, so they compare more exactly.
                 tries = roots.total(roots._replace(action=first).is_tried * roots.visits)
                 games = jax.random.split(jax.random.fold_in(key, MAX_SIMULATIONS), len(first))
                 luck = jax.vmap(jax.random.fold_in)(games, jnp.int32(tries))
-                moved, judged = (
-                    functools.partial(move, luck),
-                    functools.partial(evaluate, evaluate_key),
-                )
+                moved = functools.partial(move, luck)
+                judged = functools.partial(evaluate, evaluate_key)
                 return grown(trees, Simulation(done + 1, first, self.rule.choose, moved, judged))
 
             trees = rooted_at(start.roots, start.states, self.simulations)
