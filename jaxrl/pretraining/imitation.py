@@ -168,7 +168,7 @@ class Imitation(AlphaZero):
         if not env.competitive:
             raise UsageError(f"imitation learns games between opponents, and {name} is none.")
         super().check(env)
-        if getattr(env, "has_chance", False):
+        if env.has_chance:
             raise UsageError(f"{name} has chance, which a list of moves does not record.")
         if not self.games:
             raise UsageError("imitation needs recorded games. Add games=FILE or games=FOLDER.")
