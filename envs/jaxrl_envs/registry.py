@@ -42,10 +42,12 @@ def make(name: str | EnvFactory, /, **parameters: Any) -> Env:
     accepted = parameter_names(factory)
     left = {k: parameters.pop(k) for k in objects.left_over(factory, accepted, parameters)}
     mistakes = [unknown("environment parameter", key, accepted or ()) for key in left]
-    if mistakes and isinstance(factory, type) and issubclass(factory, Env):
+    is_ours = isinstance(factory, type) and issubclass(factory, Env)
+    if mistakes and is_ours:
         raise mistakes[0]
     try:
-        inspect.signature(factory).bind(**adoption.for_one(factory) | parameters)
+        if not is_ours:  # which checks itself, and shows its parent's signature until first used
+            inspect.signature(factory).bind(**adoption.for_one(factory) | parameters)
     except TypeError as error:
         mistakes.append(UsageError(f"{name_of(factory)} cannot be called: {error}."))
         raise mistakes[0] from None

@@ -293,7 +293,7 @@ def test_training_refuses_what_cannot_work(environment, settings, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"opponent": "nobody"}, "not random, mcts:SIMULATIONS or a run"),
+        ({"opponent": "nobody"}, "not random, mcts:SIMULATIONS, gtp:COMMAND or"),
         ({"opponent": "mcts"}, "random or mcts:N"),
         ({"opponent_member": 1}, "an opponent that is a run"),
         ({"positions": "nowhere.tsv"}, "nowhere.tsv is missing"),

@@ -68,3 +68,10 @@ def test_parameters_can_be_mapped_over():
 
     slow, fast = jax.vmap(fall)(np.array([1.0, 10.0]))
     assert fast == pytest.approx(10 * float(slow), rel=1e-5)
+
+
+def test_a_subclass_takes_its_own_parameters_once_its_parent_has_been_used():
+    class Windy(type(jaxrl_envs.make("cartpole").unwrapped)):
+        wind: float = jaxrl_envs.number(0.0, "")
+
+    assert jaxrl_envs.make(Windy, wind=2).unwrapped.wind == 2
