@@ -28,7 +28,7 @@ demo: setup
 test: $(VENV)/.extra-test
 	$(BIN)/python $(PYTEST) $(ARGS)
 
-# The tests that start processes or train to a score, the experiments and the manual among them.
+# The tests that start processes, train to a score or compile for long.
 test-long:
 	$(MAKE) test ARGS="-m slow"
 

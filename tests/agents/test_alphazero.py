@@ -161,6 +161,7 @@ def test_act_avoids_taken_cells_and_takes_a_mask(untrained):
 
 
 @pytest.mark.cpu
+@pytest.mark.slow
 def test_resuming_and_populations_change_no_bit(untrained, tmp_path):
     def stop(row):
         if row["env_steps"] == 56:

@@ -164,6 +164,7 @@ class Lopsided(Constant):
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "td3", "warmup_steps": 500}])
+@pytest.mark.slow
 def test_actions_scale_to_asymmetric_bounds(settings):
     run = jaxrl.train(
         "ddpg", Lopsided, num_envs=16, total_steps=20_000, hidden=[16], progress=False, **settings
@@ -216,6 +217,7 @@ def test_the_cpus_convolution_equals_xlas(size, stride):
 
 
 @pytest.mark.cpu
+@pytest.mark.slow
 def test_ddpg_on_pixels_resumes_bit_for_bit(tmp_path):
     settings = {
         "env.observation": "pixels",

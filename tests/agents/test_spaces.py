@@ -121,7 +121,13 @@ def train(algorithm, out, **settings):
     return jaxrl.train(algorithm, env, out=out, preset="none", seeds=2, **sizes | own | settings)
 
 
-@pytest.fixture(scope="module", params=[*CASES, pytest.param("rainbow", marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(name, marks=() if name in ("dqn", "ppo") else pytest.mark.slow)
+        for name in (*CASES, "rainbow")
+    ],
+)
 def run(request, tmp_path_factory):
     algorithm, more = ("dqn", RAINBOW) if request.param == "rainbow" else (request.param, {})
     return train(algorithm, tmp_path_factory.mktemp(request.param), progress=False, **more)

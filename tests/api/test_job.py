@@ -81,6 +81,7 @@ def test_it_maps_over_seeds_learning_rates_and_environments(job):
         assert_close(mapped, alone.policy(alone.train(int(seed))[0]), 1e-3)
 
 
+@pytest.mark.slow
 def test_a_stack_of_jobs_is_a_job_and_each_state_keeps_its_own_iteration(job):
     jobs = jax.tree.map(lambda *x: jnp.stack(x), job, job.replace(**{"env.force": 3, "tau": 0.5}))
     states = jax.tree.map(lambda *x: jnp.stack(x), job.init(0), job.step(job.init(0))[0])

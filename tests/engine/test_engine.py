@@ -61,6 +61,7 @@ def test_every_agent_and_environment_is_lowered():
 
 
 @pytest.mark.parametrize(("algorithm", "environment", "preset", "width"), PAIRS)
+@pytest.mark.slow
 def test_every_program_lowers_for_cuda_and_tpu_without_a_host_callback(
     algorithm, environment, preset, width
 ):

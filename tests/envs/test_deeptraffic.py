@@ -75,6 +75,7 @@ def one_frame(road, draws, action, decides, cars):
 
 @pytest.mark.cpu
 @pytest.mark.parametrize(("real", "tolerance"), [(np.float64, 1e-9), (np.float32, 3e-4)])
+@pytest.mark.slow
 def test_frames_match_the_reference(real, tolerance):
     cases = [
         case for case in RECORDED["cases"] if real is np.float64 or not case["rounding_sensitive"]
@@ -221,6 +222,7 @@ def test_the_environment_scores_as_the_original_does(baseline, cars, mean, sprea
     assert low < scores["median_mph"] < high
 
 
+@pytest.mark.slow
 def test_cars_take_turns_and_each_is_paid_for_its_own_round():
     env = jaxrl_envs.make("deeptraffic", cars=3, frames=64, action_cost=0.25)
 

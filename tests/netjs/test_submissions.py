@@ -169,6 +169,7 @@ def test_a_submission_is_known_under_any_name(tmp_path, name):
         jaxrl.evaluate(tmp_path / "notes.txt")
 
 
+@pytest.mark.slow
 def test_eval_scores_a_file_with_a_window_as_the_original_does(tmp_path):
     """This network always speeds up, for which the original's median is 62.74 ± 0.28."""
     (tmp_path / "net.JS").write_text(SUBMISSION.replace("lanesSide = 1;", "lanesSide = one;"))
