@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from experiments.lab import Lab
 from jaxrl.evaluation import statistics
 
+FEWEST_SEEDS = 5  # in each arm, for a verdict
+
 
 class Interval(NamedTuple):
     """A value and its 95% interval, which is NaN where the seeds cannot give one."""
@@ -18,6 +20,7 @@ class Interval(NamedTuple):
     value: float
     low: float
     high: float
+    seeds: float = math.inf  # of the smallest arm; an exact value needs none
 
     def __format__(self, spec: str) -> str:
         if not self.high > self.low:
@@ -31,12 +34,13 @@ def exactly(value: float) -> Interval:
 
 def mean(scores: ArrayLike) -> Interval:
     """Over seeds."""
-    return Interval(*statistics.mean_estimate(np.asarray(scores, float)))
+    return Interval(*statistics.mean_estimate(np.asarray(scores, float)), np.size(scores))
 
 
 def difference(scores: ArrayLike, others: ArrayLike) -> Interval:
     """Between two means over seeds."""
-    return Interval(*statistics.difference_estimate(scores, others))
+    seeds = min(np.size(scores), np.size(others))
+    return Interval(*statistics.difference_estimate(scores, others), seeds)
 
 
 class Claim(NamedTuple):
@@ -53,9 +57,11 @@ class Claim(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        _, low, high = self.measured
+        _, low, high, seeds = self.measured
         if self.undertrained:
             return "inconclusive (undertrained)"
+        if seeds < FEWEST_SEEDS:
+            return "inconclusive"
         if self.above < low and high < self.below:
             return "holds"
         if high < self.above or low > self.below:

@@ -23,6 +23,14 @@ def test_a_false_claim_seldom_holds(seeds):
         assert np.mean([claim.verdict == "holds" for claim in claims]) < 0.06
 
 
+@pytest.mark.parametrize(("seeds", "verdict"), [(4, "inconclusive"), (5, "holds")])
+def test_a_verdict_takes_five_seeds_in_every_arm(seeds, verdict):
+    clear = 100 + np.arange(seeds)
+    for measured in (mean(clear), difference(clear, np.arange(20))):
+        assert measured.low > 0
+        assert Claim("", "", "", measured, above=0).verdict == verdict
+
+
 def test_the_page_gives_each_claims_interval_and_verdict():
     run = tiny(total_steps=32)
     gap = difference([11, 12, 13, 14, 15], [1, 2, 3, 4, 5])

@@ -32,7 +32,7 @@ def run(lab: Lab) -> Findings:
         "self_play",
         "alphazero",
         "connect_four",
-        seeds=lab.pick(1, 4, 4),
+        seeds=lab.pick(1, 5, 5),
         total_steps=snapshots * between,
         snapshot_every=between,
         eval_every=between,

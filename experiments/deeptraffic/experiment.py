@@ -34,7 +34,7 @@ TINY = {"total_steps": 2560, "hidden": [8], "replay_capacity": 2560, "eval_episo
 
 def run(lab: Lab) -> Findings:
     def sized(default: dict[str, Any]) -> dict[str, Any]:
-        once = {"eval_every": 10**12, "seeds": lab.pick(1, 3, 16), "eval_episodes": 2000}
+        once = {"eval_every": 10**12, "seeds": lab.pick(1, 5, 16), "eval_episodes": 2000}
         return once | lab.pick(TINY, default, {})
 
     short = sized({"total_steps": 1_024_000, "hidden": [64, 64], "eval_episodes": 1000})
@@ -45,8 +45,8 @@ def run(lab: Lab) -> Findings:
         arms = lab.sweep(setting, "dqn", "deeptraffic", search, **short) | {USUAL[setting]: usual}
         levels[setting] = {value: arms[value].scores("eval_mean_mph") for value in sorted(arms)}
 
-    counts = lab.pick([11], list(range(1, 12)), list(range(1, 12)))
-    brief = sized({"total_steps": 1_536_000, "seeds": 2})
+    counts = lab.pick([11], [1, 6, 11], list(range(1, 12)))
+    brief = sized({"total_steps": 1_536_000})
     by_cars = lab.sweep(
         "cars", "dqn", "deeptraffic", {"env.cars": counts}, preset="eleven", **brief
     )

@@ -58,7 +58,7 @@ def train(lab: Lab, route: str, seed: int) -> Arm:
 
 
 def run(lab: Lab) -> Findings:
-    seeds = range(FIRST_SEED, FIRST_SEED + lab.pick(1, 3, 10))
+    seeds = range(FIRST_SEED, FIRST_SEED + lab.pick(1, 5, 10))
     arms = {route: [train(lab, route, seed) for seed in seeds] for route in ROUTES}
     test = {"episodes": lab.pick(2, 128, 1024)}
     speeds = {
